@@ -1,0 +1,1 @@
+"""What the commands share. Apart from the entry points, only this package knows Hydra."""

@@ -1,0 +1,71 @@
+"""Builds objects from sections of the config, after checking the values against their annotations."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import pydantic
+from hydra.utils import get_object
+from omegaconf import DictConfig, OmegaConf
+
+from babylm.errors import UserError
+
+T = TypeVar("T")
+
+
+def plain(section: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
+    """A section as built-in types, with interpolations resolved and required keys checked."""
+    if isinstance(section, DictConfig):
+        resolved: Any = OmegaConf.to_container(section, resolve=True, throw_on_missing=True)
+        return resolved
+    return dict(section)
+
+
+def build(section: DictConfig | Mapping[str, Any], key: str, **extra: Any) -> Any:
+    """Call the section's `_target_` with its other keys. `key` is its place in the config, for messages."""
+    settings = plain(section)
+    target = settings.pop("_target_", None)
+    if target is None:
+        raise UserError(f"{key} needs a _target_: the import path of its class.")
+    try:
+        factory = get_object(target)
+    except ImportError as error:
+        raise UserError(
+            f"{key}._target_={target} cannot be imported ({error.__cause__ or error}). "
+            "Install its package or add its folder to PYTHONPATH."
+        ) from None
+    return checked(factory, settings, key, **extra)
+
+
+def checked(factory: Callable[..., T], section: DictConfig | Mapping[str, Any], key: str, **extra: Any) -> T:
+    """Call `factory` with the section's keys, converted to the annotated types. `key` is "" at the root."""
+    parameters = inspect.signature(factory, eval_str=True).parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    prefix = f"{key}." if key else ""
+    arguments = plain(section)
+    for name, value in arguments.items():
+        if name in parameters:
+            arguments[name] = convert(value, parameters[name].annotation, prefix + name)
+        elif not open_ended:
+            raise UserError(f"{prefix}{name} is not a setting of {getattr(factory, '__name__', key)}.")
+    arguments |= extra
+    for name, parameter in parameters.items():
+        named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if named and parameter.default is parameter.empty and name not in arguments:
+            raise UserError(f"{prefix}{name} is required.")
+    return factory(**arguments)
+
+
+def convert(value: Any, annotation: Any, key: str) -> Any:
+    """`value` as the annotated type, or a message that names `key`."""
+    if annotation is inspect.Parameter.empty:
+        return value
+    options = pydantic.ConfigDict(
+        arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+    try:
+        return pydantic.TypeAdapter(tuple[annotation], config=options).validate_python((value,))[0]
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise UserError(f"{key}={'null' if value is None else value}: {reason.rstrip('.')}.") from None

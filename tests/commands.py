@@ -1,0 +1,85 @@
+"""Runs the commands as real processes.
+
+Importing torch, Lightning and transformers takes longer than most test runs, so the processes are forked from
+a server that has imported them once.
+"""
+
+import multiprocessing
+import os
+import runpy
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "torch._dynamo",
+        "lightning",
+        "transformers.modeling_utils",
+        "transformers.models.auto.modeling_auto",
+        "transformers.models.auto.tokenization_auto",
+        "matplotlib.figure",
+        "scipy.stats",
+        "wandb",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+    def succeeded(self):
+        assert self.status == 0, self.output
+        return self
+
+    def refused(self, *words):
+        """Assert a non-zero exit with one line that has all the words, and no traceback."""
+        errors = [line for line in self.stderr.splitlines() if line.startswith("Error: ")]
+        assert self.status != 0 and len(errors) == 1 and "Traceback" not in self.output, self.output
+        assert all(word in errors[0] for word in words), errors[0]
+
+
+def _main(module, arguments, cwd, env, logs):
+    os.setsid()
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.path[:0] = [str(cwd), *filter(None, env.get("PYTHONPATH", "").split(os.pathsep))]
+    for descriptor, name in [(1, "stdout"), (2, "stderr")]:
+        os.dup2(os.open(logs / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    sys.argv = [module, *arguments]
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+class Running:
+    """`python -m module arguments...`, started in `cwd` as the leader of a new process group."""
+
+    def __init__(self, module, *arguments, cwd, env=None):
+        self._logs = tempfile.TemporaryDirectory()
+        environment = {**os.environ, "COLUMNS": "200", **(env or {})}
+        self.process = _CONTEXT.Process(
+            target=_main, args=(module, [str(a) for a in arguments], cwd, environment, Path(self._logs.name))
+        )
+        self.process.start()
+
+    def wait(self, timeout=600):
+        self.process.join(timeout)
+        if self.process.is_alive():
+            os.killpg(self.process.pid, 9)
+            self.process.join()
+        with self._logs as logs:
+            texts = [Path(logs, name).read_text(errors="replace") for name in ("stdout", "stderr")]
+        return Finished(self.process.exitcode, *texts)
+
+
+def run(module, *arguments, cwd, env=None):
+    return Running(module, *arguments, cwd=cwd, env=env).wait()
