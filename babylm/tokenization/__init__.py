@@ -1,0 +1,1 @@
+"""Morfessor, BPE and the tokenizer that users load."""

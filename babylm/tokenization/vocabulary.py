@@ -1,0 +1,15 @@
+"""What models and maskers need to know about a tokenizer."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`special_ids` is sorted, and holds the four named ids and every other special token's."""
+
+    size: int
+    bos_id: int
+    eos_id: int
+    pad_id: int
+    mask_id: int
+    special_ids: tuple[int, ...]
