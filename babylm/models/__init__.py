@@ -1,0 +1,1 @@
+"""GPT-BERT, the adapter for transformers architectures, and their exports."""

@@ -1,0 +1,82 @@
+"""What training needs from a model, whatever its architecture."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from torch import Tensor, nn
+
+from babylm.errors import require
+from babylm.tokenization.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+CAUSAL = frozenset({"causal"})
+BIDIRECTIONAL = frozenset({"bidirectional"})
+
+Head = Literal["tokens", "replaced"]
+REPLACED_LABELS = {0: "original", 1: "replaced"}
+
+
+class LanguageModel(nn.Module, ABC):
+    """Wraps `pretrained`, the transformers model that is exported."""
+
+    def __init__(self, pretrained: "PreTrainedModel") -> None:
+        super().__init__()
+        self.pretrained = pretrained
+
+    @abstractmethod
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        positions: Tensor | None,
+    ) -> Tensor:
+        """Return logits [n, vocabulary], or [n, 2] from the head "replaced".
+
+        input_ids: int64 [rows, length].
+        attention_mask: bool [rows, length], false at padding; None if there is none.
+        causal: for the whole batch, or bool [rows].
+        positions: int64 [n], indices into the flattened batch; None for all. The head sees only these.
+        """
+
+    @abstractmethod
+    def compile_body(self) -> None:
+        """Compile the part before the head, whose shapes are static. Eval mode keeps running it eagerly."""
+
+
+class Architecture(Protocol):
+    """An option of the `model` group."""
+
+    @property
+    def attention(self) -> frozenset[str]:
+        """The kinds that one set of weights can give: "causal", "bidirectional" or both."""
+
+    def build(
+        self, vocabulary: Vocabulary, max_seq_len: int, *, attention: frozenset[str], head: Head = "tokens"
+    ) -> LanguageModel:
+        """A model in training mode, with weights drawn from torch's global generator."""
+
+    def shrunk(self) -> "Architecture":
+        """A smaller one of the same kind: the generator of replaced token detection."""
+
+
+def check_sizes(dropout: float, **sizes: int | None) -> None:
+    require(0 <= dropout < 1, f"model.dropout={dropout}: it should be at least 0 and less than 1.")
+    for name, size in sizes.items():
+        require(size is None or size >= 1, f"model.{name}={size}: it should be at least 1.")
+    width, heads = sizes.get("width"), sizes.get("heads")
+    if width and heads:
+        require(width % heads == 0, f"model.width={width} should be a multiple of model.heads={heads}.")
+
+
+def halved_sizes(layers: int, width: int, heads: int, feed_forward: int) -> dict[str, int]:
+    """About half of each size, with heads as wide as before."""
+    fewer_heads = max(1, heads // 2)
+    return {
+        "layers": max(1, layers // 2),
+        "width": width // heads * fewer_heads,
+        "heads": fewer_heads,
+        "feed_forward": max(1, feed_forward // 2),
+    }

@@ -1,0 +1,126 @@
+"""The model card of an export, filled from its run."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+
+from babylm.models.loading import GPT_BERT
+
+# They describe the machine and the bookkeeping, not the model.
+_LEFT_OUT = {"run_dir", "cache_dir", "sweep", "logger", "checkpoint", "choices"}
+_USES = {
+    "causal": ("text-generation", "Once upon a time"),
+    "mlm": ("fill-mask", "The children are<mask>."),
+    "mntp": ("fill-mask", "The children are<mask>."),
+    "rtd": ("token-classification", "The children is playing."),
+}
+
+
+def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
+    backend, config = model_config["babylm_backend"], facts.get("config", {})
+    ours = model_config["model_type"] == GPT_BERT
+    header = {"library_name": "transformers", "pipeline_tag": _USES[backend][0], "tags": ["babylm"]}
+    data = config.get("data", {})
+    if not data.get("train") and "/" in str(data.get("name")):
+        header["datasets"] = [data["name"]]
+    sections = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        f"# {'GPT-BERT' if ours else model_config['model_type']}, pretrained with babylm",
+        _table(["Training", ""], _training_rows(facts)),
+        "## Scores",
+        _scores(facts, backend),
+        "## Use",
+        _usage(backend, ours),
+        "## Limits",
+        "This is a research model that has seen little text. It repeats the errors and biases of its corpus.",
+        "## Settings",
+        _fenced("yaml", _settings(config)),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _training_rows(facts: Mapping[str, Any]) -> list[list[str]]:
+    config = facts.get("config", {})
+    data = _without_folders(config.get("data", {}))
+    source = data.get("train") or data.get("name")
+    rows = [["Data", _code(", ".join(source) if isinstance(source, list) else source)]] if source else []
+    counts = {"words_seen": "Words seen", "steps": "Steps", "parameters": "Parameters"}
+    rows += [[label, f"{facts[key]:,}"] for key, label in counts.items() if facts.get(key) is not None]
+    choices = config.get("choices", {})
+    groups = ("model", "objective", "masking", "tokenizer", "optimizer", "experiment")
+    rows += [[group.capitalize(), _code(choices[group])] for group in groups if choices.get(group)]
+    origins = {"data_fingerprint": "Data fingerprint", "git_commit": "Commit"}
+    rows += [[label, _code(facts[key])] for key, label in origins.items() if facts.get(key)]
+    if versions := facts.get("versions"):
+        rows.append(["Versions", _code(", ".join(f"{name} {number}" for name, number in versions.items()))])
+    return rows
+
+
+def _scores(facts: Mapping[str, Any], backend: str) -> str:
+    rows = []
+    for key, value in facts.items():
+        if key.startswith("valid/") and value is not None:
+            rows.append([_code(key), f"{value:.3f}", "validation text"])
+        elif key.startswith("eval/") and value is not None:
+            origin = facts.get("evaluation", {}).get(key.removeprefix("eval/"), {})
+            where = f"{_code(PurePath(origin['folder']).name)}, {origin['backend']} scorer" if origin else ""
+            rows.append([_code(key), f"{value:.2f}%", where])
+    if not rows:
+        return "These weights have not been scored. `python -m babylm.evaluate` scores them."
+    caveat = "\n\nScores from the `rtd` scorer are not comparable with the challenge's leaderboard."
+    return _table(["Metric", "Value", "Measured on"], rows) + (caveat if backend == "rtd" else "")
+
+
+def _usage(backend: str, ours: bool) -> str:
+    task, example = _USES[backend]
+    lines = ["from transformers import pipeline", "", 'path = "..."  # this folder, or its name on the Hub']
+    if backend == "mntp" and not ours:
+        lines[0] = "from transformers import AutoModelForMaskedLM, AutoTokenizer"
+        lines += [
+            "tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=True)",
+            "model = AutoModelForMaskedLM.from_pretrained(path)",
+        ]
+    else:
+        lines.append(f'predict = pipeline("{task}", model=path, trust_remote_code=True)')
+        masked = example.replace("<mask>", "{predict.tokenizer.mask_token}")
+        lines.append(f'print(predict({"f" * (masked != example)}"{masked}"))')
+    notes = f"The scorer that suits this model is `{backend}`."
+    if backend == "mntp":
+        notes += " The logits at position i − 1 predict a mask at position i."
+    return f"{_fenced('python', chr(10).join(lines))}\n\n{notes}"
+
+
+def _settings(config: Mapping[str, Any]) -> str:
+    kept = {key: value for key, value in config.items() if key not in _LEFT_OUT}
+    return yaml.safe_dump(_without_folders(json.loads(json.dumps(kept))), sort_keys=False, allow_unicode=True)
+
+
+def _without_folders(value: Any) -> Any:
+    """A card gets published, so it keeps only the last part of an absolute path."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item) for item in value]
+    return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else value
+
+
+def _ticks(text: str, at_least: int) -> str:
+    return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(value: object) -> str:
+    text = " ".join(str(value).split()).replace("|", r"\|")
+    ticks, gap = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{gap}{text}{gap}{ticks}"
+
+
+def _fenced(language: str, text: str) -> str:
+    return f"{_ticks(text, 3)}{language}\n{text.rstrip()}\n{_ticks(text, 3)}"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -1,0 +1,395 @@
+"""GPT-BERT (Charpentier and Samuel 2024) for transformers 4.51 and 5.
+
+Every export carries this file, so it imports nothing from babylm.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import DynamicCache, GenerationMixin, PretrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import (
+    BaseModelOutputWithPast,
+    CausalLMOutputWithPast,
+    MaskedLMOutput,
+    SequenceClassifierOutput,
+    TokenClassifierOutput,
+)
+
+_EPSILON = 1e-5
+_EXACT, _FARTHEST, _BUCKETS = 16, 511, 63
+
+
+class GptBertConfig(PretrainedConfig):
+    """`is_decoder` makes the headless model and the classifiers causal. The language heads ignore it."""
+
+    model_type = "babylm_gpt_bert"
+
+    def __init__(
+        self,
+        vocab_size: int = 4096,
+        hidden_size: int = 128,
+        num_hidden_layers: int = 4,
+        num_attention_heads: int = 2,
+        intermediate_size: int = 384,
+        dropout: float = 0.1,
+        is_decoder: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        # The head reads the embedding matrix itself, so transformers has nothing to tie.
+        kwargs["tie_word_embeddings"] = False
+        super().__init__(**kwargs)
+        self.vocab_size = vocab_size
+        self.hidden_size = hidden_size
+        self.num_hidden_layers = num_hidden_layers
+        self.num_attention_heads = num_attention_heads
+        self.intermediate_size = intermediate_size
+        self.dropout = dropout
+        self.is_decoder = is_decoder
+
+
+def _norm(hidden: Tensor) -> Tensor:
+    return F.layer_norm(hidden, hidden.shape[-1:], eps=_EPSILON)
+
+
+def _eager_on_cpu(tensor: Tensor) -> bool:
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, spends 16 bits of a fast generator on each element. torch's global generator seeds it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        dropped = round(self.p * 2**16)
+        if not (self.training and 0 < dropped < 2**16 and input.numel() and _eager_on_cpu(input)):
+            return super().forward(input)
+        source = np.random.SFC64(int(torch.randint(2**62, ())))
+        noise = source.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
+        kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(input.shape)
+        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
+
+
+def relative_buckets(distance: Tensor) -> Tensor:
+    """The row of the position table for each distance, query minus key."""
+    size = distance.abs().clamp(max=_FARTHEST)
+    steps = _BUCKETS // 2 - _EXACT
+    growth = torch.log(size.clamp(min=_EXACT) / _EXACT) / math.log(_FARTHEST / _EXACT)
+    far = _EXACT + torch.ceil(steps * growth).long().clamp(max=steps)
+    return _BUCKETS // 2 + distance.sign() * torch.where(size <= _EXACT, size, far)
+
+
+def _blocked(distance: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor | None:
+    """Which keys each query must not see: bool [rows or 1, 1, queries, keys], or None if it sees all."""
+    blocked = None
+    if isinstance(causal, Tensor):
+        blocked = (distance < 0) & causal[:, None, None, None]
+    elif causal:
+        blocked = (distance < 0)[None, None]
+    if attention_mask is not None:
+        # Padding still sees itself: a row with nothing to see would give NaN.
+        padding = (attention_mask == 0)[:, None, None, :] & (distance != 0)
+        blocked = padding if blocked is None else blocked | padding
+    return blocked
+
+
+class _Attention(nn.Module):
+    def __init__(self, config: GptBertConfig, index: int) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.index, self.heads = index, config.num_attention_heads
+        self.query, self.key, self.value, self.gate, self.output = (nn.Linear(width, width) for _ in range(5))
+        self.dropout = Dropout(config.dropout)
+
+    def _split(self, hidden: Tensor) -> Tensor:
+        return hidden.unflatten(-1, (self.heads, -1)).transpose(-2, -3)
+
+    def forward(
+        self, hidden: Tensor, table: Tensor, buckets: Tensor, mask: Tensor | None, cache: Any
+    ) -> Tensor:
+        hidden, table = _norm(hidden), self.dropout(table)
+        query, key, value = (self._split(part(hidden)) for part in (self.query, self.key, self.value))
+        if cache is not None:
+            key, value = cache.update(key, value, self.index)
+        scale = (3 * query.shape[-1]) ** -0.5
+
+        # Score each token against the 63 buckets once, then pick the bucket of each pair.
+        by_query = query @ (self._split(self.key(table)) * scale).mT
+        by_key = (self._split(self.query(table)) * scale) @ key.mT
+        buckets = buckets.expand(*query.shape[:2], -1, -1)
+        bias = by_query.gather(-1, buckets) + by_key.gather(-2, buckets)
+        if mask is not None:
+            bias = bias + mask.to(bias.dtype)
+
+        if self.training and _eager_on_cpu(hidden):
+            mixed = self.dropout((bias + (query * scale) @ key.mT).softmax(-1)) @ value
+        else:
+            rate = self.dropout.p if self.training else 0.0
+            mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout_p=rate, scale=scale)
+        gated = mixed.transpose(1, 2).flatten(2) * F.gelu(self.gate(hidden))
+        return self.dropout(self.output(_norm(gated)))
+
+
+class _FeedForward(nn.Module):
+    def __init__(self, config: GptBertConfig) -> None:
+        super().__init__()
+        self.up = nn.Linear(config.hidden_size, 2 * config.intermediate_size, bias=False)
+        self.down = nn.Linear(config.intermediate_size, config.hidden_size, bias=False)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        value, gate = self.up(_norm(hidden)).chunk(2, dim=-1)
+        return self.dropout(self.down(_norm(value * F.gelu(gate, approximate="tanh"))))
+
+
+class _Blend(nn.Module):
+    """DenseFormer's learned sum of the embedding and of every residual sum so far."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(count))
+
+    def forward(self, states: list[Tensor]) -> Tensor:
+        weights = self.weight.unbind()
+        total = states[0] * weights[0]
+        for state, weight in zip(states[1:], weights[1:], strict=True):
+            total = torch.addcmul(total, state, weight)
+        return total
+
+
+class _Layer(nn.Module):
+    def __init__(self, config: GptBertConfig, index: int) -> None:
+        super().__init__()
+        self.attention = _Attention(config, index)
+        self.attention_blend = _Blend(2 * index + 2)
+        self.feed_forward = _FeedForward(config)
+        self.feed_forward_blend = _Blend(2 * index + 3)
+
+
+class _Head(nn.Module):
+    """The part of a head before its output matrix."""
+
+    def __init__(self, config: GptBertConfig) -> None:
+        super().__init__()
+        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.dropout(_norm(F.gelu(self.dense(_norm(hidden)))))
+
+
+class GptBertPreTrainedModel(PreTrainedModel):
+    config_class = GptBertConfig
+    base_model_prefix = "model"
+
+    def _init_weights(self, module: nn.Module) -> None:
+        # Only torch.nn.init is used: transformers 5 stops it from touching weights that it has loaded.
+        if isinstance(module, nn.Linear | nn.Embedding):
+            std = math.sqrt(2 / (5 * self.config.hidden_size)) * getattr(module, "initial_scale", 1.0)
+            nn.init.trunc_normal_(module.weight, std=std, a=-2 * std, b=2 * std)
+        elif isinstance(module, nn.LayerNorm):
+            nn.init.ones_(module.weight)
+        elif isinstance(module, _Blend) and not getattr(module.weight, "_is_hf_initialized", False):
+            nn.init.zeros_(module.weight)
+            nn.init.ones_(module.weight.data[-1:])
+        if isinstance(bias := getattr(module, "bias", None), nn.Parameter):
+            nn.init.zeros_(bias)
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.base_model.embedding
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        self.base_model.embedding = value
+
+
+class GptBertModel(GptBertPreTrainedModel):
+    def __init__(self, config: GptBertConfig) -> None:
+        super().__init__(config)
+        self.embedding = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.positions = nn.Embedding(_BUCKETS, config.hidden_size)
+        self.position_norm = nn.LayerNorm(config.hidden_size, eps=_EPSILON)
+        self.dropout = Dropout(config.dropout)
+        self.layers: Any = nn.ModuleList(_Layer(config, index) for index in range(config.num_hidden_layers))
+        for depth, layer in enumerate(self.layers, start=1):
+            layer.feed_forward.up.initial_scale = layer.feed_forward.down.initial_scale = (2 * depth) ** -0.5
+        self.post_init()
+
+    def encode(
+        self, embedded: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, cache: Any = None
+    ) -> list[Tensor]:
+        """The input of the first layer and the output of each. `causal` may be bool [rows]."""
+        past = 0 if cache is None else cache.get_seq_length()
+        slots = torch.arange(past + embedded.shape[1], device=embedded.device)
+        distance = slots[past:, None] - slots
+        buckets, blocked = relative_buckets(distance), _blocked(distance, attention_mask, causal)
+        mask = None if blocked is None else torch.where(blocked, -math.inf, 0.0)
+        table = self.position_norm(self.positions.weight)
+
+        hidden = self.dropout(_norm(embedded))
+        sums, outputs = [hidden], [hidden]
+        for layer in self.layers:
+            sums.append(hidden + layer.attention(hidden, table, buckets, mask, cache))
+            hidden = layer.attention_blend(sums)
+            sums.append(hidden + layer.feed_forward(hidden))
+            hidden = layer.feed_forward_blend(sums)
+            outputs.append(hidden)
+        return outputs
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        past_key_values: Any = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        return_dict: bool | None = None,
+        causal: bool | None = None,
+        **unused: Any,
+    ) -> Any:
+        if attention_mask is not None and attention_mask.dim() != 2:
+            raise ValueError("attention_mask should be [rows, length], with 1 at real tokens.")
+        if use_cache and past_key_values is None:
+            past_key_values = DynamicCache()
+        if output_hidden_states is None:
+            output_hidden_states = self.config.output_hidden_states
+        embedded = self.embedding(input_ids) if inputs_embeds is None else inputs_embeds
+        causal = self.config.is_decoder if causal is None else causal
+        states = self.encode(embedded, attention_mask, causal, past_key_values)
+        output = BaseModelOutputWithPast(
+            last_hidden_state=states[-1],
+            past_key_values=past_key_values,
+            hidden_states=tuple(states) if output_hidden_states else None,
+        )
+        return _as_asked(output, return_dict)
+
+
+def _as_asked(output: Any, return_dict: bool | None) -> Any:
+    return output.to_tuple() if return_dict is False else output
+
+
+def _token_loss(logits: Tensor, labels: Tensor | None, shift: bool = False) -> Tensor | None:
+    if labels is None:
+        return None
+    if shift:
+        logits, labels = logits[:, :-1], labels[:, 1:]
+    return F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten())
+
+
+class _WithLanguageHead(GptBertPreTrainedModel):
+    def __init__(self, config: GptBertConfig) -> None:
+        super().__init__(config)
+        self.model = GptBertModel(config)
+        self.head = _Head(config)
+        self.bias = nn.Parameter(torch.empty(config.vocab_size))
+        self.post_init()
+
+    def predict(self, hidden: Tensor) -> Tensor:
+        return F.linear(self.head(hidden), self.model.embedding.weight, self.bias)
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
+        embedding = super().resize_token_embeddings(*args, **kwargs)
+        if added := embedding.num_embeddings - len(self.bias):
+            self.bias = nn.Parameter(F.pad(self.bias.detach(), (0, added)))
+        return embedding
+
+
+class GptBertForMaskedLM(_WithLanguageHead):
+    """Sees both ways. After masked next-token training, the logits at i - 1 predict a mask at i."""
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        return_dict: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        body = self.model(input_ids, attention_mask, causal=False, **kwargs)
+        logits = self.predict(body.last_hidden_state)
+        loss = _token_loss(logits, labels, shift=getattr(self.config, "babylm_backend", None) == "mntp")
+        return _as_asked(MaskedLMOutput(loss, logits, body.hidden_states), return_dict)
+
+
+class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
+    _supports_cache_class = True
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        past_key_values: Any = None,
+        use_cache: bool | None = None,
+        return_dict: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        body = self.model(
+            input_ids,
+            attention_mask,
+            past_key_values=past_key_values,
+            use_cache=use_cache,
+            causal=True,
+            **kwargs,
+        )
+        logits = self.predict(body.last_hidden_state)
+        loss = _token_loss(logits, labels, shift=True)
+        output = CausalLMOutputWithPast(loss, logits, body.past_key_values, body.hidden_states)
+        return _as_asked(output, return_dict)
+
+
+class _WithClassifier(GptBertPreTrainedModel):
+    def __init__(self, config: GptBertConfig) -> None:
+        super().__init__(config)
+        self.model = GptBertModel(config)
+        self.head = _Head(config)
+        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
+        self.post_init()
+
+    def predict(self, hidden: Tensor) -> Tensor:
+        return self.classifier(self.head(hidden))
+
+
+class GptBertForTokenClassification(_WithClassifier):
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        return_dict: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        body = self.model(input_ids, attention_mask, **kwargs)
+        logits = self.predict(body.last_hidden_state)
+        output = TokenClassifierOutput(_token_loss(logits, labels), logits, body.hidden_states)
+        return _as_asked(output, return_dict)
+
+
+class GptBertForSequenceClassification(_WithClassifier):
+    """Classifies from the first real token, or from the last if the model is causal."""
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        return_dict: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        body = self.model(input_ids, attention_mask, **kwargs)
+        hidden = body.last_hidden_state
+        real = hidden.new_ones(hidden.shape[:2]) if attention_mask is None else attention_mask
+        seen = real.long().cumsum(1)
+        chosen = (seen if self.config.is_decoder else seen.clamp(max=1)).argmax(1)
+        logits = self.predict(hidden[torch.arange(len(hidden), device=hidden.device), chosen])
+        loss = None if labels is None else self._loss(logits.float(), labels)
+        return _as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states), return_dict)
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.config.problem_type == "regression" or self.config.num_labels == 1:
+            return F.mse_loss(logits, labels.float().view_as(logits))
+        if self.config.problem_type == "multi_label_classification" or labels.is_floating_point():
+            return F.binary_cross_entropy_with_logits(logits, labels.float())
+        return F.cross_entropy(logits, labels.flatten())
