@@ -1,0 +1,1 @@
+"""Text as people save it: reading, sources, mixing and the demo corpus."""

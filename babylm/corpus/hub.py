@@ -1,0 +1,38 @@
+"""Data sets of the Hugging Face Hub, downloaded once."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from babylm.cache import cached, fingerprint
+from babylm.console import note
+from babylm.errors import UserError, require
+
+
+def download_dataset(name: str, patterns: Sequence[str], cache_root: Path, key: str) -> Path:
+    """A folder with the data set's files that match `patterns`. `key` is the setting that takes a copy."""
+    advice = f"download it from https://huggingface.co/datasets/{name} elsewhere and set {key}=FOLDER."
+
+    def build(folder: Path) -> None:
+        from huggingface_hub import snapshot_download
+
+        note(f"Downloading {name} from the Hugging Face Hub")
+        try:
+            snapshot_download(name, repo_type="dataset", allow_patterns=list(patterns), local_dir=folder)
+        except Exception as error:
+            # The client's errors have no common base: they come from httpx or requests, by its version.
+            if isinstance(error, OSError) and error.filename:
+                raise
+            raise UserError(f"cannot download {name}: {_cause(error)}, or {advice}") from None
+        shutil.rmtree(folder / ".cache", ignore_errors=True)
+        require(any(folder.iterdir()), f"{name} has no file like {' or '.join(patterns)}. Instead, {advice}")
+
+    return cached(cache_root, "downloads", fingerprint(name, list(patterns)), build)
+
+
+def _cause(error: BaseException) -> str:
+    responses = (getattr(link, "response", None) for link in (error, error.__cause__))
+    status = next((response.status_code for response in responses if response is not None), None)
+    if status in (401, 403, 404):
+        return f"the Hub does not have it or refuses access (HTTP {status}). Log in with `hf auth login`"
+    return "the Hub cannot be reached, or the transfer broke off. Try again when online"

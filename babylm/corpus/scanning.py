@@ -1,0 +1,137 @@
+"""One pass over a source: a digest of its text, and the size of each piece that a sample may take."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from babylm.cache import cached, file_digest, fingerprint
+from babylm.console import warn
+from babylm.corpus.reading import ReadOptions, read_line_batches, require_file
+from babylm.corpus.records import read_records, record_form
+from babylm.errors import UserError, require
+
+_FORMAT_VERSION = 1
+# Smaller files are scanned in less time than a cache entry takes.
+_CACHED_FROM_BYTES = 16 << 10
+_LONGEST_PIECE = 4000
+_FEW_LINES = 10
+_LAST_BREAKS = [re.compile(r"(?s).*[.!?]\s"), re.compile(r"(?s).*\s"), re.compile(r"(?s).*[。！？]")]
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A piece is a line or, of a line with more than `piece_length` characters, a part."""
+
+    path: Path
+    options: ReadOptions
+    file_digest: str
+    text_digest: str
+    piece_length: int
+    words: np.ndarray
+    characters: np.ndarray
+
+
+def text_batches(path: Path, options: ReadOptions, textless: list[int] | None = None) -> Iterator[list[str]]:
+    """The stripped, non-empty lines of a source in any form. `textless` collects rows whose text is null."""
+    batches = _column(path, options, textless) if record_form(path) else read_line_batches(path, options)
+    for batch in batches:
+        if lines := list(filter(None, map(str.strip, batch))):
+            yield lines
+
+
+def _column(path: Path, options: ReadOptions, textless: list[int] | None) -> Iterator[list[str]]:
+    lines: list[str] = []
+    size, field, limit = 0, options.text_field, options.max_line_bytes
+    for number, row in read_records(path, [field], options):
+        text = row[field]
+        if text is None or text != text:
+            if textless is not None:
+                textless.append(number)
+            continue
+        if not isinstance(text, str | int | float):
+            raise UserError(
+                f"{path}, line {number}: {field!r} holds a {type(text).__name__}, not text. "
+                "Set data.text_field to a column of text."
+            )
+        text = str(text).removeprefix("\ufeff")
+        parts = text.replace("\r", "\n").split("\n")
+        if 4 * len(text) > limit and any(len(part.encode()) > limit for part in parts):
+            raise UserError(f"{path}, line {number}: the text is over data.max_line_bytes={limit}.")
+        lines += parts
+        if (size := size + len(text)) > 1 << 20:
+            yield lines
+            lines, size = [], 0
+    yield lines
+
+
+def pieces(line: str, length: int) -> Iterator[str]:
+    """Parts of at most `length` characters that join to `line`, ending with a sentence or word if possible."""
+    start = 0
+    while len(line) - start > length:
+        end = start + length
+        matches = (pattern.match(line, start + length // 4, end) for pattern in _LAST_BREAKS)
+        end = next((match.end() for match in matches if match), end)
+        yield line[start:end]
+        start = end
+    yield line[start:]
+
+
+def scan(path: Path, options: ReadOptions, cache_root: Path) -> Scan:
+    """Read and check a whole source, unless the cache knows its bytes."""
+    require_file(path)
+    digest = file_digest(path)
+    if path.stat().st_size < _CACHED_FROM_BYTES:
+        found = _measure(path, options)
+    else:
+        key = fingerprint(_FORMAT_VERSION, digest, record_form(path), astuple(options))
+
+        def build(folder: Path) -> None:
+            np.savez(folder / "scan.npz", **_measure(path, options))  # type: ignore[arg-type]
+            require_unchanged(path, digest)
+
+        with np.load(cached(cache_root, "scans", key, build) / "scan.npz") as stored:
+            found = dict(stored)
+    if len(textless := found["textless"]):
+        warn(
+            f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}."
+        )
+    return Scan(
+        path, options, digest, str(found["digest"]), int(found["length"]), found["words"], found["characters"]
+    )
+
+
+def require_unchanged(path: Path, digest: str) -> None:
+    require(file_digest(path) == digest, f"{path} changed while it was being read. Run the command again.")
+
+
+def _piece_length(path: Path, options: ReadOptions) -> int:
+    """Shorter for a source of a few lines, of which no whole line is a small share."""
+    lengths = (len(line) for lines in text_batches(path, options) for line in lines)
+    first = list(islice(lengths, _FEW_LINES))
+    require(first, f"{path} is empty: it has no text.")
+    return _LONGEST_PIECE if len(first) == _FEW_LINES else min(max(sum(first) // 100, 100), _LONGEST_PIECE)
+
+
+def _measure(path: Path, options: ReadOptions) -> dict[str, np.ndarray]:
+    length, digest = _piece_length(path, options), hashlib.sha256()
+    words, characters = [], []
+    textless: list[int] = []
+    for lines in text_batches(path, options, textless):
+        digest.update("\n".join(lines).encode())
+        digest.update(b"\n")
+        if max(map(len, lines)) > length:
+            lines = [piece for line in lines for piece in pieces(line, length)]
+        words.append(np.fromiter(map(len, map(str.split, lines)), np.uint16, len(lines)))
+        characters.append(np.fromiter(map(len, lines), np.uint16, len(lines)))
+    return {
+        "digest": np.array(digest.hexdigest()),
+        "length": np.array(length),
+        "words": np.concatenate(words),
+        "characters": np.concatenate(characters),
+        "textless": np.array(textless, dtype=np.int64),
+    }
