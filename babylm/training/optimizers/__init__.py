@@ -1,0 +1,1 @@
+"""Optimizers, each with a recipe that builds it for any model."""

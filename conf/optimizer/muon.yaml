@@ -1,0 +1,8 @@
+_target_: babylm.training.optimizers.muon.Muon
+lr: 0.02  # the peak for the hidden matrices
+momentum: 0.95
+newton_schulz_steps: 5
+adamw_lr: 6e-3  # the peak for embeddings, heads and vectors, which AdamW trains with betas and eps
+betas: [0.9, 0.98]
+eps: 1e-8
+weight_decay: 0.1  # matrices only
