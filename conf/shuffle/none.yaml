@@ -1,0 +1,1 @@
+_target_: babylm.data.word_order.KeepOrder
