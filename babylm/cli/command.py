@@ -18,14 +18,19 @@ from hydra.errors import (
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from babylm.cli.resolvers import register_resolvers
 from babylm.console import printable
 from babylm.errors import UserError
+from babylm.trees import flatten
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 Task = Callable[[DictConfig], None]
+
+# On import, because a launcher's workers resolve the config without running the command.
+register_resolvers()
 
 
 def command(config_name: str) -> Callable[[Task], Callable[[], None]]:
@@ -97,10 +102,3 @@ def _suggestion(key: str, config_name: str | None) -> str:
         return " It belongs to another option of its group; --help shows the settings that apply."
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.75)
     return f" Did you mean {close[0]}?" if close else " --help lists them."
-
-
-def flatten(tree: object, prefix: tuple[str, ...] = ()) -> dict[str, object]:
-    """Nested dictionaries as one, with dotted keys."""
-    if not isinstance(tree, dict):
-        return {".".join(prefix): tree}
-    return {key: leaf for name in tree for key, leaf in flatten(tree[name], (*prefix, str(name))).items()}

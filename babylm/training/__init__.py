@@ -1,0 +1,1 @@
+"""Training under Lightning: modules, optimizers, schedules, the run folder and callbacks."""

@@ -1,0 +1,136 @@
+"""Weights & Biases, kept from ever stopping or hanging a run."""
+
+import netrc
+import os
+import secrets
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import PositiveFloat
+
+from babylm.console import warn
+from babylm.files import write_text
+from babylm.training.tracking import Tracker
+
+
+class WandbTracker(Tracker):
+    """Lightning's WandbLogger would reuse a live run, wait for the network and lose steps after a resume."""
+
+    def __init__(
+        self,
+        project: str = "babylm",
+        entity: str | None = None,
+        name: str | None = None,
+        group: str | None = None,
+        tags: Sequence[str] = (),
+        mode: Literal["online", "offline", "disabled"] | None = None,
+        timeout: PositiveFloat = 30,
+    ) -> None:
+        self._options = {"project": project, "entity": entity, "name": name, "group": group, "tags": tags}
+        self._mode = mode
+        self._timeout = timeout
+        self._run: Any = None
+
+    def start(self, folder: Path, config: dict[str, Any]) -> None:
+        mode = self._mode or os.environ.get("WANDB_MODE") or ("online" if _is_logged_in() else "offline")
+        if mode == "online" and not _is_logged_in():
+            warn("W&B has no API key (see `wandb login`), so it logs offline.")
+            mode = "offline"
+        # The library's own crash reports would go to the network unasked.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        id_file = folder / "wandb" / "run_id.txt"
+        if not id_file.exists():
+            write_text(id_file, secrets.token_hex(6))
+        options = self._options | {
+            "id": id_file.read_text().strip(),
+            "name": self._options["name"] or folder.resolve().name,
+            "group": self._options["group"] or config.get("sweep"),
+            "dir": folder,
+            "config": config,
+        }
+        if not self._open(mode, options) and mode == "online":
+            warn(f"W&B logs offline instead. Upload it later with `wandb sync` in {folder}.")
+            self._open("offline", options)
+
+    def _open(self, mode: str, options: dict[str, Any]) -> bool:
+        import wandb
+
+        def connect() -> Any:
+            run = wandb.init(
+                **options,
+                mode=mode,
+                resume="allow" if mode == "online" else None,
+                reinit="create_new",
+                settings=wandb.Settings(silent=True, console="off", init_timeout=self._timeout),
+            )
+            # Our own axis: W&B's refuses to go back, as a resumed run must.
+            run.define_metric("*", step_metric="step")
+            return run
+
+        # Starting W&B's local service needs no network, but some time on a busy machine.
+        self._run = _attempt(connect, "start", self._timeout + (5 if mode == "online" else 60))
+        return self._run is not None
+
+    def log(self, row: dict[str, Any]) -> None:
+        if self._run is None:
+            return
+        try:
+            self._run.log(row)
+        except Exception as error:
+            warn(f"W&B failed ({error}); the run goes on without it.")
+            self._run = None
+
+    def log_histogram(self, step: int, name: str, values: Sequence[float]) -> None:
+        import wandb
+
+        self.log({"step": step, name: wandb.Histogram(values)})
+
+    def log_table(self, step: int, name: str, rows: Sequence[dict[str, Any]]) -> None:
+        import wandb
+
+        if rows:
+            table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+            self.log({"step": step, name: table})
+
+    def finish(self, summary: dict[str, Any] | None) -> None:
+        run, self._run = self._run, None
+
+        def close() -> None:
+            run.summary.update(summary or {})
+            run.finish(exit_code=0 if summary else 1)
+
+        if run is not None:
+            _attempt(close, "finish", 2 * self._timeout if not run.offline else 120)
+
+
+def _attempt(action: Callable[[], Any], what: str, seconds: float) -> Any:
+    """The result of `action`, or None and a warning if it fails or takes too long."""
+    results: list[Any] = []
+
+    def work() -> None:
+        try:
+            results.append(action())
+        except Exception as error:
+            results.append(error)
+
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
+    worker.join(seconds)
+    result = results[0] if results else TimeoutError(f"no answer in {seconds:g} s")
+    if isinstance(result, Exception):
+        warn(f"W&B could not {what}: {str(result).strip().partition(chr(10))[0]}")
+        return None
+    return result
+
+
+def _is_logged_in() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    try:
+        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False

@@ -1,0 +1,1 @@
+_target_: babylm.training.tracking.Tracker
