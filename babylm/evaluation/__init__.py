@@ -1,0 +1,1 @@
+"""Zero-shot scoring on the challenge's tasks and on minimal pairs."""

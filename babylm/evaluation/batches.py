@@ -1,0 +1,134 @@
+"""Lays candidates out as model inputs, so that nothing is computed twice."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from babylm.evaluation.candidates import Candidate
+
+# Attention grows with the square of a row, so a tree is closed at this size unless it shares a long prefix.
+_TREE_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Lookup k adds the log-probability of `targets[k]` at `positions[k]` to `owners[k]`."""
+
+    ids: np.ndarray  # [rows, length]
+    positions: np.ndarray  # [lookups], flat indices into ids
+    targets: np.ndarray  # [lookups]
+    owners: np.ndarray  # [lookups], indices of candidates
+    # For prefix trees, [rows, length]: each token's place in its sentence, and where its subtree ends.
+    depths: np.ndarray | None = None
+    ends: np.ndarray | None = None
+
+
+def row_batches(
+    candidates: Sequence[Candidate],
+    batch_tokens: int,
+    *,
+    shift: int = 0,
+    mask_id: int | None = None,
+    label: int | None = None,
+    drop_last: bool = False,
+) -> Iterator[Batch]:
+    """Batches of distinct rows of one length, so without padding.
+
+    Token i is read at i - `shift`. With `mask_id`, it has a row of its own in which it is masked.
+    With `label`, that class is looked up in place of the token.
+    """
+    by_length = defaultdict(list)
+    for index, candidate in enumerate(candidates):
+        by_length[len(candidate.ids)].append(index)
+    # The longest come first, so that a lack of memory shows at once.
+    for length in sorted(by_length, reverse=True):
+        members = by_length[length]
+        ids = np.array([candidates[index].ids for index in members], dtype=np.int32)
+        member = np.repeat(np.arange(len(members)), [len(candidates[index].scored) for index in members])
+        scored = np.array([position for index in members for position in candidates[index].scored])
+        targets = ids[member, scored] if label is None else np.full(len(scored), label)
+        owners, row_of = np.array(members)[member], member
+        if mask_id is not None:
+            ids, row_of = ids[member], np.arange(len(member))
+            ids[row_of, scored] = mask_id
+        rows, same_as = _distinct_rows(ids[:, :-1] if drop_last else ids)
+        width = rows.shape[1]
+        positions = same_as[row_of] * width + scored - shift
+        order = np.argsort(positions, kind="stable")
+        positions, targets, owners = positions[order], targets[order], owners[order]
+        step = max(1, batch_tokens // width)
+        for start in range(0, len(rows), step):
+            part = slice(*np.searchsorted(positions, [start * width, (start + step) * width]))
+            yield Batch(
+                rows[start : start + step], positions[part] - start * width, targets[part], owners[part]
+            )
+
+
+def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # As opaque bytes, rows sort many times faster than with `axis=0`.
+    opaque = np.ascontiguousarray(rows).view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
+    _, first, inverse = np.unique(opaque, return_index=True, return_inverse=True)
+    return rows[first], inverse
+
+
+@dataclass
+class _Tree:
+    """Sentences that share their prefixes, as one row in depth-first order."""
+
+    ids: list[int] = field(default_factory=list)
+    depths: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    lookups: list[tuple[int, int, int]] = field(default_factory=list)  # position, target, owner
+    # The positions of the sentence that was added last.
+    branch: list[int] = field(default_factory=list)
+
+    def shared_with(self, inputs: tuple[int, ...]) -> int:
+        for depth, (position, token) in enumerate(zip(self.branch, inputs, strict=False)):
+            if self.ids[position] != token:
+                return depth
+        return min(len(self.branch), len(inputs))
+
+    def add(self, candidate: Candidate, owner: int, shared: int) -> None:
+        new = candidate.ids[shared:-1]
+        self.branch[shared:] = range(len(self.ids), len(self.ids) + len(new))
+        self.ids += new
+        self.depths += range(shared, shared + len(new))
+        self.ends += [0] * len(new)
+        for position in self.branch:
+            self.ends[position] = len(self.ids)
+        self.lookups += [(self.branch[i - 1], candidate.ids[i], owner) for i in candidate.scored]
+
+
+def tree_batches(candidates: Sequence[Candidate], batch_tokens: int, max_width: int) -> Iterator[Batch]:
+    """For a causal model: prefix trees, in which a token sees only those before it in its own sentence."""
+    trees = [_Tree()]
+    for index in sorted(range(len(candidates)), key=lambda index: candidates[index].ids[:-1]):
+        inputs = candidates[index].ids[:-1]
+        shared = trees[-1].shared_with(inputs)
+        width = len(trees[-1].ids) + len(inputs) - shared
+        if trees[-1].ids and shared < len(inputs) and width > min(max_width, max(_TREE_SIZE, 3 * shared)):
+            trees.append(_Tree())
+            shared = 0
+        trees[-1].add(candidates[index], index, shared)
+    trees.sort(key=lambda tree: len(tree.ids))
+    while trees:
+        width = len(trees[-1].ids)
+        group = [trees.pop()]
+        while trees and (len(group) + 1) * width <= batch_tokens and len(trees[-1].ids) >= 0.85 * width:
+            group.append(trees.pop())
+        yield _padded(group, width)
+
+
+def _padded(trees: list[_Tree], width: int) -> Batch:
+    ids, depths = np.zeros((2, len(trees), width), dtype=np.int64)
+    # Padding sees itself: a token that sees nothing would give NaN.
+    ends = np.tile(np.arange(1, width + 1), (len(trees), 1))
+    lookups = []
+    for row, tree in enumerate(trees):
+        size = len(tree.ids)
+        ids[row, :size], depths[row, :size], ends[row, :size] = tree.ids, tree.depths, tree.ends
+        lookups.append(np.array(tree.lookups) + np.array([row * width, 0, 0]))
+    positions, targets, owners = np.concatenate(lookups).T
+    return Batch(ids, positions, targets, owners, depths, ends)

@@ -1,0 +1,156 @@
+"""The fields of each task's files, and how a row becomes candidates."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from babylm.errors import UserError
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """Candidates, the right one first. Each ends in its completion, the part that is scored."""
+
+    path: Path
+    line: int  # from 0
+    sentences: tuple[str, ...]
+    completions: tuple[str, ...]
+    subtask: str
+    phenomenon: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line + 1}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row of a task's file. Its messages never quote the text, which for EWoK must not be published."""
+
+    path: Path
+    line: int  # from 0
+    fields: Mapping[str, Any]
+
+    def refusal(self, problem: str) -> UserError:
+        return UserError(f"{self.path}, line {self.line + 1}: {problem}.")
+
+    def text(self, name: str) -> str:
+        return self.checked_text(name, self.fields.get(name))
+
+    def checked_text(self, name: str, value: object) -> str:
+        if value is None or (isinstance(value, str) and not value.strip()):
+            raise self.refusal(f"{name} is missing or empty. Fill it in or remove the line")
+        if not isinstance(value, str):
+            raise self.refusal(f"{name} must be text, but is of type {type(value).__name__}")
+        return value
+
+    def label(self, name: str, default: str | None = None) -> str:
+        """A field that names a group. It may be a number, and with a default it may be absent."""
+        value = self.fields.get(name)
+        if isinstance(value, int | float):
+            return str(value)
+        if default is not None and (value is None or not str(value).strip()):
+            return default
+        return self.text(name).strip()
+
+    def item(
+        self, prefixes: list[str], completions: list[str], subtask: str, phenomenon: str | None = None
+    ) -> Item:
+        sentences = tuple(prefix + end for prefix, end in zip(prefixes, completions, strict=True))
+        return Item(self.path, self.line, sentences, tuple(completions), subtask, phenomenon or subtask)
+
+
+@dataclass(frozen=True)
+class Format:
+    required: tuple[str, ...]
+    # None stands for an item that the challenge leaves out.
+    decode: Callable[[Row], Item | None]
+
+
+_PAIR = ("sentence_good", "sentence_bad")
+
+
+def _pair(row: Row, sentences: list[str]) -> Item:
+    subtask = row.label("UID", default=file_stem(row.path))
+    return row.item(["", ""], sentences, subtask, row.label("linguistics_term", default=subtask))
+
+
+def _blimp(row: Row) -> Item:
+    return _pair(row, [row.text(name) for name in _PAIR])
+
+
+def _own_pair(row: Row) -> Item:
+    # A space left in a spreadsheet's cell would be scored as a token.
+    return _pair(row, [row.text(name).strip().replace("\r\n", "\n") for name in _PAIR])
+
+
+def _supplement(row: Row) -> Item:
+    return row.item(["", ""], [row.text(name) for name in _PAIR], file_stem(row.path))
+
+
+def _ewok(row: Row) -> Item:
+    contexts = [row.text("Context1"), row.text("Context2")]
+    return row.item(contexts, [" " + row.text("Target1")] * 2, row.label("Domain"))
+
+
+def _entity_tracking(row: Row) -> Item | None:
+    listed = row.fields["options"]
+    if not isinstance(listed, list) or len(listed) < 2:
+        raise row.refusal("options must be a list of two or more texts, the right one first")
+    options = [row.checked_text("an option", option) for option in listed]
+    if any(re.search(r"\bnothing\b", option) for option in options):
+        return None
+    stem = file_stem(row.path)
+    subtask = f"{stem}_{row.label('numops')}_ops"
+    return row.item([row.text("input_prefix")] * len(options), options, subtask, stem)
+
+
+# The challenge's names for the files of COMPS.
+_COMPS_SUBTASKS = {
+    "comps_base": "base",
+    "comps_wugs": "wugs",
+    "comps_wugs_dist-before": "wugs_dist_before",
+    "comps_wugs_dist-in-between": "wugs_dist_in_between",
+}
+
+
+def _comps(row: Row) -> Item:
+    prefixes = [row.text("prefix_acceptable") + " ", row.text("prefix_unacceptable") + " "]
+    stem = file_stem(row.path)
+    return row.item(prefixes, [row.text("property_phrase")] * 2, _COMPS_SUBTASKS.get(stem, stem))
+
+
+def _global_piqa(row: Row) -> Item:
+    filled = (name for name, value in row.fields.items() if value not in (None, ""))
+    numbers = sorted(
+        {"0", "1"} | {name[8:] for name in filled if re.fullmatch(r"solution\d+", name)}, key=int
+    )
+    label = row.label("label")
+    if label not in numbers:
+        raise row.refusal(f"label must be the number of a solution ({', '.join(numbers)})")
+    numbers.sort(key=lambda number: number != label)
+    solutions = [row.text(f"solution{number}") for number in numbers]
+    return row.item([row.text("prompt") + " "] * len(solutions), solutions, file_stem(row.path))
+
+
+OWN_PAIRS = Format(_PAIR, _own_pair)
+CHALLENGE_FORMATS = {
+    "blimp": Format(_PAIR, _blimp),
+    "supplement": Format(_PAIR, _supplement),
+    "ewok": Format(("Context1", "Context2", "Target1", "Domain"), _ewok),
+    "entity_tracking": Format(("input_prefix", "options", "numops"), _entity_tracking),
+    "comps": Format(("prefix_acceptable", "prefix_unacceptable", "property_phrase"), _comps),
+    "global_piqa": Format(("prompt", "solution0", "solution1", "label"), _global_piqa),
+}
+
+_ENDING = re.compile(r"\.(jsonl|ndjson|csv|tsv|parquet)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+
+
+def is_item_file(path: Path) -> bool:
+    return bool(_ENDING.search(path.name)) and not path.name.startswith((".", "~$")) and not path.is_dir()
+
+
+def file_stem(path: Path) -> str:
+    return _ENDING.sub("", path.name) if _ENDING.search(path.name) else path.stem

@@ -1,0 +1,141 @@
+"""Scores a model on tasks, alone or shared among ranks."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from babylm.console import progress_bar
+from babylm.errors import UserError, require
+from babylm.evaluation.candidates import encode_items
+from babylm.evaluation.results import Evaluation, TaskResult, check_backend
+from babylm.evaluation.scorer import Scorer, context_length
+from babylm.evaluation.tasks import Task
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+# Ranks take items in runs of this length, because neighbours share prefixes.
+_RUN = 8
+
+# For each task, the candidates' scores by the index of their item.
+_Share = list[dict[int, list[float]]]
+
+
+def check_lengths(tokenizer: "PreTrainedTokenizerBase", tasks: Sequence[Task], context: int | None) -> None:
+    """Refuse an item that is longer than `context` tokens, before any model exists."""
+    if context is not None:
+        for task in tasks:
+            encode_items(tokenizer, task.items, context, shifted=False)
+
+
+def evaluate(
+    model: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerBase",
+    backend: str,
+    tasks: Sequence[Task],
+    *,
+    shard: tuple[int, int] = (0, 1),
+    gather: Callable[[Any], list[Any]] | None = None,
+    batch_tokens: int | None = None,
+) -> Evaluation:
+    """Score every item in float32, on the model's device.
+
+    shard: (rank, number of ranks). Every rank calls this, and `gather` returns the values of all ranks.
+    batch_tokens: tokens per forward pass; changes memory and speed, not results.
+    """
+    check_backend(backend)
+    require(
+        backend not in ("mlm", "mntp") or tokenizer.mask_token_id is not None,
+        f"backend={backend} needs a mask token, and this tokenizer has none. Use backend=causal.",
+    )
+    assert gather is not None or shard[1] == 1, "several ranks need gather"
+    mine: _Share | str
+    try:
+        with _in_float32(model) as exact:
+            mine = _score_share(exact, tokenizer, backend, tasks, shard, batch_tokens)
+    except UserError as error:
+        # The other ranks would wait for ever for one that raised alone.
+        mine = str(error)
+    joined: _Share = [{} for _ in tasks]
+    for share in gather(mine) if gather else [mine]:
+        if isinstance(share, str):
+            raise UserError(share)
+        for found, part in zip(joined, share, strict=True):
+            found.update(part)
+    results = [
+        TaskResult(task, [found[index] for index in range(len(task.items))])
+        for task, found in zip(tasks, joined, strict=True)
+    ]
+    return Evaluation(backend, results)
+
+
+def _score_share(
+    model: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerBase",
+    backend: str,
+    tasks: Sequence[Task],
+    shard: tuple[int, int],
+    batch_tokens: int | None,
+) -> _Share:
+    rank, ranks = shard
+    encode = partial(
+        encode_items, tokenizer, context=context_length(model), shifted=backend in ("causal", "mntp")
+    )
+    # All tasks are checked before the first is scored.
+    encoded = []
+    for task in tasks:
+        indices = [index for index in range(len(task.items)) if index // _RUN % ranks == rank]
+        encoded.append(dict(zip(indices, encode([task.items[index] for index in indices]), strict=True)))
+    share: _Share = [{} for _ in tasks]
+    everything = (candidate for items in encoded for item in items.values() for candidate in item)
+    sample = max(everything, key=lambda candidate: len(candidate.ids), default=None)
+    if sample is None:
+        return share
+    scorer = Scorer(model, backend, tokenizer.mask_token_id, batch_tokens, sample)
+    with progress_bar() as bar:
+        for task, items, found in zip(tasks, encoded, share, strict=True):
+            # Equal candidates are scored once, and so tie exactly.
+            distinct = list(dict.fromkeys(candidate for item in items.values() for candidate in item))
+            if not distinct:
+                continue
+            line = bar.add_task(f"Scoring {task.name}", total=sum(len(c.scored) for c in distinct))
+            sums = dict(
+                zip(distinct, scorer.score(distinct, partial(bar.advance, line)).tolist(), strict=True)
+            )
+            for index, item in items.items():
+                found[index] = [sums[c] / (len(c.scored) if task.kind == "global_piqa" else 1) for c in item]
+                if not all(map(math.isfinite, found[index])):
+                    raise UserError(
+                        f"{task.items[index].place}: the model gives a score that is not finite. "
+                        "Its training may have diverged."
+                    )
+    return share
+
+
+@contextmanager
+def _in_float32(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
+    """Lower precision makes ties. Everything is left as it was found, since training may go on."""
+    if any(p.is_floating_point() and p.dtype != torch.float32 for p in model.parameters()):
+        model = copy.deepcopy(model).float()
+    modes = [(module, module.training) for module in model.modules()]
+    precision = torch.get_float32_matmul_precision()
+    device = next(model.parameters()).device
+    try:
+        model.eval()
+        torch.set_float32_matmul_precision("highest")
+        # A compiled model would be compiled again for every shape.
+        with (
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+            torch.compiler.set_stance("force_eager"),
+        ):
+            yield model
+    finally:
+        torch.set_float32_matmul_precision(precision)
+        for module, training in modes:
+            module.training = training

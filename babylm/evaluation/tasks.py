@@ -1,0 +1,153 @@
+"""Finds the tasks under a path and reads their items. Imports no torch, so that mistakes show at once."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from babylm.cache import fingerprint
+from babylm.console import note
+from babylm.corpus.reading import ReadOptions
+from babylm.corpus.records import read_records
+from babylm.errors import UserError, require
+from babylm.evaluation.download import OFFICIAL_SETS, download_official
+from babylm.evaluation.formats import CHALLENGE_FORMATS, OWN_PAIRS, Item, Row, file_stem, is_item_file
+
+_CHALLENGE_FOLDER = re.compile(
+    r"(blimp|supplement|ewok)_(?:filtered|fast)|(entity_tracking)(?:_fast)?|(comps)|(global_piqa).*"
+)
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    # A key of CHALLENGE_FORMATS, or None for a user's own pairs.
+    kind: str | None
+    # The folder or file that was read. GlobalPIQA's several folders are joined by "+".
+    folder: str
+    items: list[Item]
+    # Items that the challenge's rules leave out.
+    left_out: int = 0
+
+    @property
+    def fingerprint(self) -> str:
+        """Follows the candidates and their grouping, not the place or the format of the files."""
+        return fingerprint(self.kind, [(i.subtask, i.sentences, i.completions) for i in self.items])
+
+    def weights(self) -> list[float]:
+        """Each item's part in the score: subtasks count alike, in entity tracking within files that do."""
+        groups = [item.phenomenon if self.kind == "entity_tracking" else "" for item in self.items]
+        cells = [(group, item.subtask) for group, item in zip(groups, self.items, strict=True)]
+        items_in = Counter(cells)
+        subtasks_in = Counter(group for group, _ in items_in)
+        return [1 / (len(subtasks_in) * subtasks_in[cell[0]] * items_in[cell]) for cell in cells]
+
+    def __str__(self) -> str:
+        dropped = f'; {self.left_out:,} with "nothing" in an option are left out' if self.left_out else ""
+        return f"{self.name} in {self.folder} ({len(self.items):,} items{dropped})"
+
+
+def load_tasks(eval_data: str | Path, cache_root: Path, *, encoding: str | None = None) -> list[Task]:
+    """Read and check all tasks in a file, a folder tree, or the official sets ("babylm", "babylm_fast")."""
+    require(str(eval_data).strip(), "eval_data is empty. Give a folder of tasks, a file of pairs, or babylm.")
+    if str(eval_data) in OFFICIAL_SETS:
+        root = download_official(str(eval_data), cache_root)
+    else:
+        root = Path(eval_data).expanduser()
+    require(
+        root.exists(),
+        f"eval_data={eval_data} does not exist. Give a folder of tasks, a file of pairs, "
+        "or babylm for the official sets.",
+    )
+    options = ReadOptions(encoding=encoding, encoding_key="eval_encoding")
+    if not root.is_dir():
+        kind = _kind_of(root.parent)
+        # One file of a task is not that task, so it keeps its own name.
+        return [_read_task(file_stem(root), kind, root.name, [root], options)]
+    folders = dict(_folders_with_items(root, set()))
+    require(
+        folders,
+        f"eval_data={eval_data} holds no task. Expected the challenge's folders (blimp_fast, "
+        "blimp_filtered, ...), or .jsonl, .csv or .tsv files with sentence_good and sentence_bad.",
+    )
+    if any(map(_kind_of, folders)):
+        # The challenge's data also has tasks of other sorts, such as GLUE.
+        others = [f for f, files in folders.items() if not _kind_of(f) and not _has_pairs(files, options)]
+        if others:
+            note(f"Not scored, being neither a known task nor pairs: {', '.join(map(str, others))}")
+        folders = {folder: files for folder, files in folders.items() if folder not in others}
+    tasks = []
+    for name, places in _by_task(list(folders)).items():
+        files = [file for place in places for file in folders[place]]
+        tasks.append(_read_task(name, _kind_of(places[0]), "+".join(map(_name_of, places)), files, options))
+    order = [*CHALLENGE_FORMATS, None]
+    return sorted(tasks, key=lambda task: (order.index(task.kind), task.name))
+
+
+def _name_of(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name
+
+
+def _kind_of(folder: Path) -> str | None:
+    match = _CHALLENGE_FOLDER.fullmatch(_name_of(folder))
+    return next(filter(None, match.groups())) if match else None
+
+
+def _folders_with_items(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, list[Path]]]:
+    seen.add(folder.resolve())
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__")))
+    files = [entry for entry in entries if is_item_file(entry)]
+    subfolders = [entry for entry in entries if entry.is_dir()]
+    if files:
+        yield folder, files
+        unread = [e.name for e in entries if e.suffix.lower() in (".json", ".txt", ".xlsx", ".xls", ".ods")]
+        if unread:
+            note(f"Not read in {folder}, being neither .jsonl, .csv nor .tsv: {', '.join(unread)}")
+    elif _kind_of(folder) and not subfolders:
+        raise UserError(f"{folder} is named like a task, but holds no .jsonl file. Fill it or remove it.")
+    for subfolder in subfolders:
+        if subfolder.resolve() not in seen:
+            yield from _folders_with_items(subfolder, seen)
+
+
+def _has_pairs(files: list[Path], options: ReadOptions) -> bool:
+    for file in files:
+        try:
+            _, first = next(read_records(file, (), options), (0, {}))
+        except UserError:
+            return True  # Reading it as pairs then reports the fault.
+        if any(str(name).strip().lower() in OWN_PAIRS.required for name in first):
+            return True
+    return False
+
+
+def _by_task(folders: list[Path]) -> dict[str, list[Path]]:
+    places = defaultdict(list)
+    for folder in folders:
+        places[_kind_of(folder) or _name_of(folder)].append(folder)
+    for name, (first, *rest) in places.items():
+        for other in rest:
+            require(
+                name == "global_piqa" and other.parent == first.parent,
+                f"{first} and {other} would both be the task {name}. "
+                "Point eval_data at a folder that holds only one of them.",
+            )
+    return places
+
+
+def _read_task(name: str, kind: str | None, folder: str, files: list[Path], options: ReadOptions) -> Task:
+    form = CHALLENGE_FORMATS[kind] if kind else OWN_PAIRS
+    decoded: list[Item | None] = []
+    for file in files:
+        rows = [Row(file, line - 1, fields) for line, fields in read_records(file, form.required, options)]
+        require(rows, f"{file} holds no items. Fill it or remove it.")
+        decoded += map(form.decode, rows)
+    items = [item for item in decoded if item]
+    require(items, f'{files[0].parent}: every item has "nothing" in an option, so none is left to score.')
+    if len({file.parent for file in files}) > 1:
+        # Each of GlobalPIQA's folders names its files after the languages.
+        names = [f"{item.path.parent.name}/{item.subtask}" for item in items]
+        items = [replace(item, subtask=n, phenomenon=n) for item, n in zip(items, names, strict=True)]
+    return Task(name, kind, folder, items, left_out=len(decoded) - len(items))
