@@ -1,0 +1,68 @@
+"""From a corpus to a tokenizer and token stores, each built once and then found in the cache."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from babylm.cache import cached, fingerprint
+from babylm.console import note, progress_bar
+from babylm.corpus.sources import Corpus, Source
+from babylm.data.line_encoder import LineEncoder
+from babylm.data.store import FORMAT_VERSION, Encoded, TokenStore, write_store
+from babylm.data.word_encoder import WordEncoder, encodes_by_word
+from babylm.tokenization.folder import read_parts, read_vocabulary, tokenizer_fingerprint
+from babylm.tokenization.recipes import TokenizerRecipe
+from babylm.tokenization.vocabulary import Vocabulary
+from babylm.tokenization.word_counts import TrainingText
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`fingerprint` covers the other two: the training and validation text, and the tokenizer."""
+
+    train: TokenStore
+    valid: TokenStore
+    tokenizer_folder: Path
+    vocabulary: Vocabulary
+    fingerprint: str
+    text_fingerprint: str
+    tokenizer_fingerprint: str
+
+
+def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path) -> Prepared:
+    folder = recipe.folder(TrainingText(corpus.train), cache_root).absolute()
+    vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(folder)
+    encoder = functools.cache(lambda: load_encoder(folder))
+
+    def store(sources: Sequence[Source], label: str) -> TokenStore:
+        def build(draft: Path) -> None:
+            note(f"Encoding the {label} text")
+            write_store(draft, _encode(sources, encoder()), vocabulary.size)
+
+        key = fingerprint(FORMAT_VERSION, tokenizer_key, [(s.name, s.fingerprint) for s in sources])
+        return TokenStore(cached(cache_root, "stores", key, build))
+
+    text_key = fingerprint([[source.fingerprint for source in part] for part in (corpus.train, corpus.valid)])
+    return Prepared(
+        train=store(corpus.train, "training"),
+        valid=store(corpus.valid, "validation"),
+        tokenizer_folder=folder,
+        vocabulary=vocabulary,
+        fingerprint=fingerprint(text_key, tokenizer_key),
+        text_fingerprint=text_key,
+        tokenizer_fingerprint=tokenizer_key,
+    )
+
+
+def load_encoder(tokenizer_folder: Path) -> WordEncoder | LineEncoder:
+    backend, segmenter = read_parts(tokenizer_folder)
+    return (WordEncoder if encodes_by_word(backend) else LineEncoder)(backend, segmenter)
+
+
+def _encode(
+    sources: Sequence[Source], encoder: WordEncoder | LineEncoder
+) -> Iterator[tuple[str, Iterator[Encoded]]]:
+    with progress_bar() as bar:
+        for source in bar.track(sources, description="Encoding sources"):
+            yield source.name, encoder.encode(source.lines())

@@ -1,0 +1,104 @@
+"""The token store: a corpus as flat arrays on disk, read by memory map."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from babylm.errors import UserError, require
+from babylm.files import read_json, write_json
+
+FORMAT_VERSION = 1
+LINE_START = 0x80
+WORD_COUNT = 0x7F
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    name: str
+    lines: int
+    words: int
+    tokens: int
+
+
+class Encoded(NamedTuple):
+    """A stretch of the stream: one entry a token in each array, as in `TokenStore`."""
+
+    tokens: np.ndarray
+    marks: np.ndarray
+    widths: np.ndarray
+
+
+class TokenStore:
+    """The lines of all sources, one after another, without special tokens or separators.
+
+    tokens: uint16 or uint32 [n].
+    line_starts: int64 [lines + 1], indices into `tokens`.
+    marks: uint8 [n]. `LINE_START` flags a line's first token; `WORD_COUNT` holds the words that begin here.
+    widths: uint8 [n], the UTF-8 bytes of raw text that a token stands for, line breaks included.
+    counts: int64 [vocabulary], how often each id occurs.
+    """
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).absolute()
+        index = self.folder / "store.json"
+        require(index.is_file(), f"{folder} is not a token store: it has no store.json.")
+        facts = read_json(index)
+        try:
+            require(
+                facts["format_version"] <= FORMAT_VERSION,
+                f"{folder} was written by a newer version of babylm. Upgrade, or prepare the text again.",
+            )
+            self.sources = [SourceStats(**source) for source in facts["sources"]]
+            size = sum(source.tokens for source in self.sources)
+            self.tokens = self._map("tokens", facts["dtype"], size)
+            self.marks = self._map("marks", "u1", size)
+            self.widths = self._map("widths", "u1", size)
+            self.line_starts = self._map("line_starts", "<i8", sum(s.lines for s in self.sources) + 1)
+            self.counts = np.array(self._map("counts", "<i8", facts["vocab_size"]))
+        except (KeyError, TypeError):
+            raise UserError(f"{index} is damaged. Prepare the text again.") from None
+
+    def _map(self, name: str, dtype: str, size: int) -> np.ndarray:
+        file = self.folder / f"{name}.bin"
+        require(
+            file.is_file() and file.stat().st_size == size * np.dtype(dtype).itemsize,
+            f"{file} is missing or damaged. Prepare the text again.",
+        )
+        # A plain view, because indexing the memmap subclass is several times slower.
+        return np.asarray(np.memmap(file, dtype, mode="r")) if size else np.empty(0, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder,)
+
+
+def write_store(folder: Path, sources: Iterable[tuple[str, Iterable[Encoded]]], vocab_size: int) -> None:
+    """Write named streams into an empty folder, a stretch at a time."""
+    dtype = "<u2" if vocab_size <= 1 << 16 else "<u4"
+    counts = np.zeros(vocab_size, "<i8")
+    stats, size = [], 0
+    with ExitStack() as stack:
+        names = ("tokens", "marks", "widths", "line_starts")
+        files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in names}
+        for name, stretches in sources:
+            first, lines, words = size, 0, 0
+            for tokens, marks, widths in stretches:
+                starts = np.flatnonzero(marks & LINE_START) + size
+                files["tokens"].write(tokens.astype(dtype).tobytes())
+                files["marks"].write(marks.astype("u1").tobytes())
+                files["widths"].write(widths.astype("u1").tobytes())
+                files["line_starts"].write(starts.astype("<i8").tobytes())
+                counts += np.bincount(tokens, minlength=vocab_size)
+                size += len(tokens)
+                lines += len(starts)
+                words += int((marks & WORD_COUNT).sum())
+            stats.append(asdict(SourceStats(name, lines, words, size - first)))
+        files["line_starts"].write(np.array([size], "<i8").tobytes())
+    (folder / "counts.bin").write_bytes(counts.tobytes())
+    write_json(
+        folder / "store.json",
+        {"format_version": FORMAT_VERSION, "dtype": dtype, "vocab_size": vocab_size, "sources": stats},
+    )

@@ -1,0 +1,76 @@
+"""A tokenizer's folder in the cache, written and read without transformers, whose import takes seconds."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from tokenizers import Tokenizer, processors
+
+from babylm.cache import file_digest, fingerprint
+from babylm.files import read_json, write_json
+from babylm.tokenization.segmenter import SEGMENTER_FILE, Segmenter
+from babylm.tokenization.vocabulary import Vocabulary
+
+# Part of every tokenizer's cache key.
+FOLDER_VERSION = 1
+
+
+def write_tokenizer(
+    folder: Path, backend: Tokenizer, special: dict[str, str], segmenter: Segmenter | None
+) -> None:
+    """`special` maps `bos_token`, `eos_token`, `pad_token`, `mask_token` and perhaps others to tokens."""
+    ids = {role: backend.token_to_id(token) for role, token in special.items()}
+    backend.post_processor = processors.TemplateProcessing(
+        single="bos $A",
+        pair="bos $A eos $B",
+        special_tokens=[
+            {"id": role, "ids": [ids[f"{role}_token"]], "tokens": [special[f"{role}_token"]]}
+            for role in ("bos", "eos")
+        ],
+    )
+    backend.save(str(folder / "tokenizer.json"))
+    config: dict[str, object] = {
+        **special,
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    if segmenter:
+        segmenter.save(folder / SEGMENTER_FILE)
+        for name in ("tokenization_babylm.py", "segmenter.py"):
+            shutil.copyfile(Path(__file__).with_name(name), folder / name)
+        config |= {
+            "tokenizer_class": "BabyLMTokenizerFast",
+            "auto_map": {"AutoTokenizer": [None, "tokenization_babylm.BabyLMTokenizerFast"]},
+            "uses_morfessor": True,
+        }
+    write_json(folder / "tokenizer_config.json", config)
+    added = {id_ for id_, token in backend.get_added_tokens_decoder().items() if token.special}
+    vocabulary = Vocabulary(
+        size=max(backend.get_vocab().values()) + 1,
+        bos_id=ids["bos_token"],
+        eos_id=ids["eos_token"],
+        pad_id=ids["pad_token"],
+        mask_id=ids["mask_token"],
+        special_ids=tuple(sorted(added | set(ids.values()))),
+    )
+    write_json(folder / "vocabulary.json", asdict(vocabulary))
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    content = read_json(folder / "vocabulary.json")
+    return Vocabulary(**content | {"special_ids": tuple(content["special_ids"])})
+
+
+def read_parts(folder: Path) -> tuple[Tokenizer, Segmenter | None]:
+    """The tokenizer, set to take special tokens for plain text, and the segmenter that goes before it."""
+    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.encode_special_tokens = True
+    lexicon = folder / SEGMENTER_FILE
+    return backend, Segmenter.load(lexicon) if lexicon.exists() else None
+
+
+def tokenizer_fingerprint(folder: Path) -> str:
+    """Equal for folders that encode alike, whatever text and settings they came from."""
+    files = [folder / "tokenizer.json", folder / SEGMENTER_FILE]
+    return fingerprint([file_digest(file) for file in files if file.exists()])
