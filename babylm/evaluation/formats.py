@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ class Item:
     completions: tuple[str, ...]
     subtask: str
     phenomenon: str
+    # Its key in the challenge's prediction file, where that is not the subtask.
+    prediction_key: str | None = None
 
     @property
     def place(self) -> str:
@@ -132,7 +134,8 @@ def _global_piqa(row: Row) -> Item:
         raise row.refusal(f"label must be the number of a solution ({', '.join(numbers)})")
     numbers.sort(key=lambda number: number != label)
     solutions = [row.text(f"solution{number}") for number in numbers]
-    return row.item([row.text("prompt") + " "] * len(solutions), solutions, file_stem(row.path))
+    item = row.item([row.text("prompt") + " "] * len(solutions), solutions, file_stem(row.path))
+    return replace(item, prediction_key=row.label("example_id", default=item.subtask))
 
 
 OWN_PAIRS = Format(_PAIR, _own_pair)

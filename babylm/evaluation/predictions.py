@@ -15,7 +15,7 @@ def write_predictions(root: Path, task: Task, log_probs: list[list[float]]) -> N
 
     EWoK gets none, because its items must not be passed on as plain text.
     """
-    if task.kind in (None, "ewok"):
+    if task.kind is None or task.kind == "ewok":
         return
     # The right candidate comes first, so taking the first of a tie would flatter the model.
     chance = random.Random(0)
@@ -23,10 +23,11 @@ def write_predictions(root: Path, task: Task, log_probs: list[list[float]]) -> N
     for item, scores in zip(task.items, log_probs, strict=True):
         # The completions of COMPS are equal, and would not tell the candidates apart.
         texts = item.sentences if task.kind == "comps" else item.completions
-        subtask = item.subtask.rpartition("/")[2] if task.kind == "global_piqa" else item.subtask
-        listed = folders[item.path.parent][subtask]
-        listed.append({"id": f"{subtask}_{len(listed)}", "pred": texts[chance.choice(winners(scores))]})
-    official_task = "blimp" if task.kind == "supplement" else str(task.kind)
-    for folder, subtasks in folders.items():
-        content = {subtask: {"predictions": listed} for subtask, listed in subtasks.items()}
-        write_json(root / official_task / Path(os.path.abspath(folder)).name / "predictions.json", content)
+        key = item.prediction_key or item.subtask
+        listed = folders[item.path.parent][key]
+        listed.append({"id": f"{key}_{len(listed)}", "pred": texts[chance.choice(winners(scores))]})
+    for folder, by_key in folders.items():
+        name = Path(os.path.abspath(folder)).name
+        official_task = {"supplement": "blimp", "global_piqa": name}.get(task.kind, task.kind)
+        content = {key: {"predictions": listed} for key, listed in by_key.items()}
+        write_json(root / official_task / name / "predictions.json", content)

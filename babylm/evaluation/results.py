@@ -15,6 +15,7 @@ from babylm.evaluation.tasks import Task
 from babylm.files import write_json, write_text
 
 _FORMAT_VERSION = 1
+OUTPUT_FILES = ("scores.json", "details.json", "items.jsonl")
 _BACKENDS = ("causal", "mlm", "mntp", "rtd")
 
 
@@ -79,7 +80,8 @@ class Evaluation:
         )
         write_text(folder / "items.jsonl", "".join(rows))
         provenance, details = self.provenance, {}
-        zero_shot = folder / "results" / model_name / revision / "zero_shot" / self.backend
+        # The challenge's layout, in which a model's name ends at its last dot.
+        zero_shot = folder / "results" / Path(model_name).stem / revision / "zero_shot" / self.backend
         for result in self.results:
             details[result.task.name] = {
                 **provenance[result.task.name],

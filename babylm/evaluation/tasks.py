@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -86,6 +86,14 @@ def load_tasks(eval_data: str | Path, cache_root: Path, *, encoding: str | None 
     return sorted(tasks, key=lambda task: (order.index(task.kind), task.name))
 
 
+def select_tasks(tasks: list[Task], names: Sequence[str]) -> list[Task]:
+    known = [task.name for task in tasks]
+    require(names, f"tasks is empty. Choose from: {', '.join(known)}.")
+    for name in names:
+        require(name in known, f"tasks: eval_data has no task {name}. Choose from: {', '.join(known)}.")
+    return [task for task in tasks if task.name in names]
+
+
 def _name_of(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name
 
@@ -97,6 +105,8 @@ def _kind_of(folder: Path) -> str | None:
 
 def _folders_with_items(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, list[Path]]]:
     seen.add(folder.resolve())
+    if (folder / "scores.json").is_file() and (folder / "details.json").is_file():
+        return  # An evaluation's own output.
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__")))
     files = [entry for entry in entries if is_item_file(entry)]
     subfolders = [entry for entry in entries if entry.is_dir()]

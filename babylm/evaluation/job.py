@@ -1,0 +1,98 @@
+"""The evaluate command's work: from a model's path to a table and a folder of results."""
+
+import itertools
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import PositiveInt
+
+from babylm.cache import cache_root
+from babylm.console import note
+from babylm.errors import UserError, require
+from babylm.evaluation.results import OUTPUT_FILES, Evaluation, check_backend
+from babylm.evaluation.subject import load_subject, locate
+from babylm.evaluation.table import print_evaluation
+from babylm.evaluation.tasks import load_tasks, select_tasks
+
+if TYPE_CHECKING:
+    import torch
+
+
+def run_evaluation(
+    model_path: str,
+    eval_data: str,
+    *,
+    backend: str | None = None,
+    output_dir: str | None = None,
+    tasks: list[str] | str | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    device: str = "auto",
+    batch_tokens: PositiveInt | None = None,
+    eval_encoding: str | None = None,
+    cache_dir: str | None = None,
+) -> Evaluation:
+    """The arguments are the keys of conf/evaluate.yaml."""
+    if backend is not None:
+        check_backend(backend)
+    location = locate(model_path, revision)
+    folder = Path(output_dir).expanduser() if output_dir else None
+    if folder:
+        _refuse_to_overwrite(folder)
+    chosen = load_tasks(eval_data, cache_root(cache_dir), encoding=eval_encoding)
+    for task in chosen:
+        note(f"Found {task}")
+    if tasks is not None:
+        chosen = select_tasks(chosen, [tasks] if isinstance(tasks, str) else tasks)
+
+    # Importing torch takes seconds, so the mistakes above are reported first.
+    from babylm.evaluation.scoring import evaluate
+
+    place = _device(device)
+    subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    note(f"Scoring {model_path} with backend={subject.backend} on {place}")
+    evaluation = evaluate(
+        subject.model.to(place), subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens
+    )
+    print_evaluation(evaluation)
+    folder = folder or _new_folder(location.name)
+    evaluation.write(folder, model_name=location.name, revision=location.revision)
+    note(f"Results are in {folder}")
+    return evaluation
+
+
+def _refuse_to_overwrite(folder: Path) -> None:
+    require(folder.is_dir() or not folder.exists(), f"output_dir={folder} is a file. Give a folder.")
+    for name in OUTPUT_FILES:
+        require(
+            not (folder / name).exists(),
+            f"output_dir={folder} already holds {name}. Give another folder, or none for a new one.",
+        )
+
+
+def _new_folder(model_name: str) -> Path:
+    name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{model_name}"
+    for attempt in itertools.count(1):
+        folder = Path("outputs", "evaluate", name if attempt == 1 else f"{name}_{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def _device(name: str) -> "torch.device":
+    import torch
+
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise UserError(
+            f"device={name} is not available here. Use auto, cpu, or a GPU such as cuda:0."
+        ) from None

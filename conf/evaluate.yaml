@@ -1,0 +1,24 @@
+defaults: [command, _self_]
+
+model_path: ???  # a run folder, a model folder or a Hub id
+eval_data: ???  # a folder of tasks, a file of pairs, or the official sets: babylm, babylm_fast
+backend: null  # causal, mlm, mntp or rtd; by default from the run or the architecture
+output_dir: null  # by default a new folder under outputs/evaluate
+tasks: null  # score only these, such as [blimp,supplement]
+revision: null  # of a model on the Hub, such as chck_10M
+trust_remote_code: false  # run the code that a model brings; babylm's own exports do not need it
+device: auto
+batch_tokens: null  # per forward pass; changes memory and speed, not results
+eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252
+cache_dir: null  # where the official sets are kept
+
+hydra:
+  help:
+    header: |-
+      Score a run or any Hugging Face model on the BabyLM Challenge's tasks or on your own minimal pairs.
+
+        python -m babylm.evaluate model_path=outputs/my_run eval_data=babylm_fast
+        python -m babylm.evaluate model_path=openai-community/gpt2 eval_data=pairs.csv backend=causal
+
+      eval_data is a folder of tasks, a file with sentence_good and sentence_bad, or babylm for the full sets.
+      backend is causal, mlm, mntp or rtd; by default it follows from the run or the architecture.
