@@ -107,7 +107,7 @@ def _attach_code(folder: Path, backend: str) -> dict[str, Any]:
     classes = {"AutoConfig": "GptBertConfig", "AutoModel": "GptBertModel"}
     classes |= {f"AutoModel{head}": f"GptBert{head}" for head in heads}
     entries: dict[str, Any] = {"auto_map": {auto: f"{_MODELING}.{name}" for auto, name in classes.items()}}
-    modules = [_MODELING]
+    modules = [_MODELING, "fast_ops"]
     if backend == "mntp":
         pipeline = {
             "impl": f"{_PIPELINE}.NextTokenFillMaskPipeline",

@@ -6,18 +6,19 @@ Every export carries this file, so it imports nothing from babylm.
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import DynamicCache, GenerationMixin, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import (
-    BaseModelOutputWithPast,
+    BaseModelOutput,
     CausalLMOutputWithPast,
     MaskedLMOutput,
     SequenceClassifierOutput,
     TokenClassifierOutput,
 )
+
+from .fast_ops import BucketLookup, Dropout, WeightedSums, eager_on_cpu
 
 _EPSILON = 1e-5
 _EXACT, _FARTHEST, _BUCKETS = 16, 511, 63
@@ -55,23 +56,6 @@ def _norm(hidden: Tensor) -> Tensor:
     return F.layer_norm(hidden, hidden.shape[-1:], eps=_EPSILON)
 
 
-def _eager_on_cpu(tensor: Tensor) -> bool:
-    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
-
-
-class Dropout(nn.Dropout):
-    """On a CPU, spends 16 bits of a fast generator on each element. torch's global generator seeds it."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        dropped = round(self.p * 2**16)
-        if not (self.training and 0 < dropped < 2**16 and input.numel() and _eager_on_cpu(input)):
-            return super().forward(input)
-        source = np.random.SFC64(int(torch.randint(2**62, ())))
-        noise = source.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
-        kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(input.shape)
-        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
-
-
 def relative_buckets(distance: Tensor) -> Tensor:
     """The row of the position table for each distance, query minus key."""
     size = distance.abs().clamp(max=_FARTHEST)
@@ -81,6 +65,34 @@ def relative_buckets(distance: Tensor) -> Tensor:
     return _BUCKETS // 2 + distance.sign() * torch.where(size <= _EXACT, size, far)
 
 
+class _Pairs:
+    """What all layers need to know about each pair of a query and a key: its bucket, and its mask."""
+
+    def __init__(
+        self,
+        embedded: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        position_ids: Tensor | None,
+        past: int,
+    ) -> None:
+        device = embedded.device
+        autocast = torch.is_autocast_enabled(device.type)
+        self.dtype = dtype = torch.get_autocast_dtype(device.type) if autocast else embedded.dtype
+        slots = torch.arange(past + embedded.shape[1], device=device)
+        distance = slots[past:, None] - slots
+        if position_ids is None or past:
+            buckets = relative_buckets(distance)
+        else:
+            buckets = relative_buckets(position_ids[:, None, :, None] - position_ids[:, None, None, :])
+        self.from_queries, self.from_keys = (
+            BucketLookup(side, _BUCKETS + 1, dtype, by_product=embedded.requires_grad)
+            for side in (buckets, buckets.mT)
+        )
+        blocked = _blocked(distance, attention_mask, causal)
+        self.mask = None if blocked is None else torch.where(blocked, -math.inf, 0.0).to(dtype)
+
+
 def _blocked(distance: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor | None:
     """Which keys each query must not see: bool [rows or 1, 1, queries, keys], or None if it sees all."""
     blocked = None
@@ -88,11 +100,16 @@ def _blocked(distance: Tensor, attention_mask: Tensor | None, causal: bool | Ten
         blocked = (distance < 0) & causal[:, None, None, None]
     elif causal:
         blocked = (distance < 0)[None, None]
-    if attention_mask is not None:
-        # Padding still sees itself: a row with nothing to see would give NaN.
-        padding = (attention_mask == 0)[:, None, None, :] & (distance != 0)
-        blocked = padding if blocked is None else blocked | padding
-    return blocked
+    if attention_mask is None:
+        return blocked
+    if attention_mask.dim() == 2:
+        masked = (attention_mask == 0)[:, None, None, :]
+    else:
+        # transformers' form for a mask of pairs: added to the scores if it is a float, else true where seen.
+        masked = attention_mask < 0 if attention_mask.is_floating_point() else attention_mask == 0
+    # Padding still sees itself: a row with nothing to see would give NaN.
+    masked = masked & (distance != 0)
+    return masked if blocked is None else blocked | masked
 
 
 class _Attention(nn.Module):
@@ -104,30 +121,31 @@ class _Attention(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def _split(self, hidden: Tensor) -> Tensor:
-        return hidden.unflatten(-1, (self.heads, -1)).transpose(-2, -3)
+        return hidden.unflatten(-1, (self.heads, -1)).transpose(-2, -3).contiguous()
 
-    def forward(
-        self, hidden: Tensor, table: Tensor, buckets: Tensor, mask: Tensor | None, cache: Any
-    ) -> Tensor:
-        hidden, table = _norm(hidden), self.dropout(table)
+    def forward(self, hidden: Tensor, table: Tensor, pairs: _Pairs, cache: Any) -> Tensor:
+        # An unused 64th bucket makes the products a size that suits the hardware.
+        table = F.pad(self.dropout(table), (0, 0, 0, 1))
+        hidden = _norm(hidden).to(pairs.dtype)
         query, key, value = (self._split(part(hidden)) for part in (self.query, self.key, self.value))
         if cache is not None:
             key, value = cache.update(key, value, self.index)
         scale = (3 * query.shape[-1]) ** -0.5
+        query = query * scale
 
-        # Score each token against the 63 buckets once, then pick the bucket of each pair.
-        by_query = query @ (self._split(self.key(table)) * scale).mT
-        by_key = (self._split(self.query(table)) * scale) @ key.mT
-        buckets = buckets.expand(*query.shape[:2], -1, -1)
-        bias = by_query.gather(-1, buckets) + by_key.gather(-2, buckets)
-        if mask is not None:
-            bias = bias + mask.to(bias.dtype)
-
-        if self.training and _eager_on_cpu(hidden):
-            mixed = self.dropout((bias + (query * scale) @ key.mT).softmax(-1)) @ value
+        # Each token is scored against each bucket once, and each pair then looks up its two scores.
+        from_queries = pairs.from_queries(query @ self._split(self.key(table)).mT)
+        from_keys = pairs.from_keys(key @ (self._split(self.query(table)) * scale).mT).mT
+        if self.training and eager_on_cpu(hidden):
+            # The CPU's fused attention has neither dropout nor a gradient for its bias.
+            scores = (query @ key.mT + from_queries).add_(from_keys)
+            scores = scores if pairs.mask is None else scores.add_(pairs.mask)
+            mixed = self.dropout(scores.softmax(-1)) @ value
         else:
+            bias = (from_queries + from_keys).contiguous()
+            bias = bias if pairs.mask is None else bias + pairs.mask
             rate = self.dropout.p if self.training else 0.0
-            mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout_p=rate, scale=scale)
+            mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout_p=rate, scale=1.0)
         gated = mixed.transpose(1, 2).flatten(2) * F.gelu(self.gate(hidden))
         return self.dropout(self.output(_norm(gated)))
 
@@ -140,23 +158,18 @@ class _FeedForward(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        value, gate = self.up(_norm(hidden)).chunk(2, dim=-1)
+        hidden = _norm(hidden)
+        # Splitting the matrix is cheaper than splitting its result.
+        value, gate = (F.linear(hidden, half) for half in self.up.weight.chunk(2))
         return self.dropout(self.down(_norm(value * F.gelu(gate, approximate="tanh"))))
 
 
 class _Blend(nn.Module):
-    """DenseFormer's learned sum of the embedding and of every residual sum so far."""
+    """DenseFormer's weights for the embedding and of every residual sum so far."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(count))
-
-    def forward(self, states: list[Tensor]) -> Tensor:
-        weights = self.weight.unbind()
-        total = states[0] * weights[0]
-        for state, weight in zip(states[1:], weights[1:], strict=True):
-            total = torch.addcmul(total, state, weight)
-        return total
 
 
 class _Layer(nn.Module):
@@ -217,23 +230,23 @@ class GptBertModel(GptBertPreTrainedModel):
         self.post_init()
 
     def encode(
-        self, embedded: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, cache: Any = None
+        self,
+        embedded: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        position_ids: Tensor | None = None,
+        cache: Any = None,
     ) -> list[Tensor]:
         """The input of the first layer and the output of each. `causal` may be bool [rows]."""
         past = 0 if cache is None else cache.get_seq_length()
-        slots = torch.arange(past + embedded.shape[1], device=embedded.device)
-        distance = slots[past:, None] - slots
-        buckets, blocked = relative_buckets(distance), _blocked(distance, attention_mask, causal)
-        mask = None if blocked is None else torch.where(blocked, -math.inf, 0.0)
+        pairs = _Pairs(embedded, attention_mask, causal, position_ids, past)
         table = self.position_norm(self.positions.weight)
-
         hidden = self.dropout(_norm(embedded))
-        sums, outputs = [hidden], [hidden]
+        sums, outputs = WeightedSums(hidden, 2 * len(self.layers) + 1), [hidden]
         for layer in self.layers:
-            sums.append(hidden + layer.attention(hidden, table, buckets, mask, cache))
-            hidden = layer.attention_blend(sums)
-            sums.append(hidden + layer.feed_forward(hidden))
-            hidden = layer.feed_forward_blend(sums)
+            attended = layer.attention(hidden, table, pairs, cache)
+            hidden = sums.add(hidden + attended, layer.attention_blend.weight)
+            hidden = sums.add(hidden + layer.feed_forward(hidden), layer.feed_forward_blend.weight)
             outputs.append(hidden)
         return outputs
 
@@ -241,29 +254,22 @@ class GptBertModel(GptBertPreTrainedModel):
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
-        past_key_values: Any = None,
-        use_cache: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
         causal: bool | None = None,
+        cache: Any = None,
         **unused: Any,
     ) -> Any:
-        if attention_mask is not None and attention_mask.dim() != 2:
-            raise ValueError("attention_mask should be [rows, length], with 1 at real tokens.")
-        if use_cache and past_key_values is None:
-            past_key_values = DynamicCache()
         if output_hidden_states is None:
             output_hidden_states = self.config.output_hidden_states
         embedded = self.embedding(input_ids) if inputs_embeds is None else inputs_embeds
         causal = self.config.is_decoder if causal is None else causal
-        states = self.encode(embedded, attention_mask, causal, past_key_values)
-        output = BaseModelOutputWithPast(
-            last_hidden_state=states[-1],
-            past_key_values=past_key_values,
-            hidden_states=tuple(states) if output_hidden_states else None,
+        states = self.encode(embedded, attention_mask, causal, position_ids, cache)
+        return _as_asked(
+            BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None), return_dict
         )
-        return _as_asked(output, return_dict)
 
 
 def _as_asked(output: Any, return_dict: bool | None) -> Any:
@@ -321,23 +327,24 @@ class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        cache: Any = None,
         past_key_values: Any = None,
         use_cache: bool | None = None,
         return_dict: bool | None = None,
         **kwargs: Any,
     ) -> Any:
+        # The cache has one name in older transformers, and another in newer.
+        cache = past_key_values if cache is None else cache
+        if cache is None and use_cache:
+            cache = DynamicCache()
         body = self.model(
-            input_ids,
-            attention_mask,
-            past_key_values=past_key_values,
-            use_cache=use_cache,
-            causal=True,
-            **kwargs,
+            input_ids, attention_mask, position_ids, inputs_embeds, causal=True, cache=cache, **kwargs
         )
         logits = self.predict(body.last_hidden_state)
         loss = _token_loss(logits, labels, shift=True)
-        output = CausalLMOutputWithPast(loss, logits, body.past_key_values, body.hidden_states)
-        return _as_asked(output, return_dict)
+        return _as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states), return_dict)
 
 
 class _WithClassifier(GptBertPreTrainedModel):

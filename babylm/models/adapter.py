@@ -1,0 +1,82 @@
+"""Trains a native transformers model, with its head on the scored positions only."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from babylm.models.base import LanguageModel
+from babylm.models.fast_ops import Dropout
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+class Adapter(LanguageModel):
+    """`causal` is the one attention that the model gives."""
+
+    def __init__(self, pretrained: "PreTrainedModel", causal: bool) -> None:
+        super().__init__(pretrained)
+        self.causal = causal
+        self.narrows = True
+        self._compiled: Callable[..., Any] | None = None
+        takes_cache = "use_cache" in inspect.signature(pretrained.forward).parameters
+        self._options = {"use_cache": False} if takes_cache else {}
+        for parent in list(pretrained.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Dropout:
+                    setattr(parent, name, Dropout(child.p))
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        positions: Tensor | None,
+    ) -> Tensor:
+        assert isinstance(causal, Tensor) or causal == self.causal, "this model has one kind of attention"
+        if positions is None:
+            positions = torch.arange(input_ids.numel(), device=input_ids.device)
+        if attention_mask is not None:
+            input_ids, attention_mask, moved_to = _padding_last(input_ids, attention_mask)
+            positions = moved_to[positions]
+        # Causal attention never reaches padding that comes last.
+        inputs = {"input_ids": input_ids, "attention_mask": None if self.causal else attention_mask}
+        if not self.narrows:
+            return self.pretrained(**inputs, **self._options).logits.flatten(0, 1)[positions]
+
+        body = self._body()
+        run = self._compiled if self.training and self._compiled else type(body).forward
+
+        def narrowed(*args: Any, **kwargs: Any) -> Any:
+            output = run(body, *args, **kwargs)
+            output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, positions)[None]
+            return output
+
+        # Architectures spell their heads differently, so the model runs its own, on what the body returns.
+        body.forward = narrowed
+        try:
+            return self.pretrained(**inputs, **self._options).logits[0]
+        finally:
+            del body.forward
+
+    def compile_body(self) -> None:
+        self._compiled = torch.compile(type(self._body()).forward, dynamic=False)
+
+    def _body(self) -> Any:
+        base = self.pretrained.base_model
+        # OPT and its kin call the decoder inside their base model directly.
+        return getattr(base, "decoder", base)
+
+
+def _padding_last(input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Move padding to the end of each row, so that absolute positions count from the first real token.
+
+    Also returns the new flat index of each old one.
+    """
+    order = (attention_mask == 0).to(torch.uint8).argsort(dim=1, stable=True)
+    rows, length = input_ids.shape
+    moved_to = order.argsort(dim=1) + length * torch.arange(rows, device=order.device)[:, None]
+    return input_ids.gather(1, order), attention_mask.gather(1, order).long(), moved_to.flatten()

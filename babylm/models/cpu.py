@@ -1,0 +1,38 @@
+"""Settings of the whole process that speed up a CPU and cost no precision."""
+
+import ctypes
+import platform
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_cpu() -> None:
+    """Call once before training or scoring. It leaves a process that sees a GPU alone."""
+    if not torch.cuda.is_available():
+        _reuse_freed_memory()
+        _multiply_with_onednn()
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and each step would then fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _multiply_with_onednn() -> None:
+    """On AMD's CPUs, oneDNN multiplies about twice as fast as MKL, torch's default.
+
+    Only "medium" precision reaches oneDNN. That also allows it to round to bfloat16, which it does where the
+    hardware makes this faster, so the setting is kept only if a product stays exact.
+    """
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    for rows, inner in [(64, 64), (1024, 256)]:
+        values = torch.full((rows, inner), 1 + 2**-20, dtype=torch.float32)
+        if not torch.equal(values @ torch.eye(inner, dtype=torch.float32), values):
+            torch.set_float32_matmul_precision(before)
+            return

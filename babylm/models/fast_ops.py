@@ -1,0 +1,94 @@
+"""Cheaper forms of three operations. Exports carry this file, so it imports nothing from babylm."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+def eager_on_cpu(tensor: Tensor) -> bool:
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, spends 16 bits of a fast generator on each element. torch's global generator seeds it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        dropped = round(self.p * 2**16)
+        if not (self.training and 0 < dropped < 2**16 and eager_on_cpu(input) and input.numel()):
+            return super().forward(input)
+        source = np.random.SFC64(int(torch.randint(2**62, ())))
+        noise = source.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
+        kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(input.shape)
+        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
+
+
+class BucketLookup:
+    """Turns scores [rows, heads, n, buckets] into [rows, heads, n, m], by the bucket of each pair.
+
+    buckets: int64 [n, m], or [rows, 1, n, m].
+    """
+
+    def __init__(self, buckets: Tensor, count: int, dtype: torch.dtype, by_product: bool) -> None:
+        self.buckets = buckets.contiguous()
+        self.one_hot = None
+        # The gradient of a gather is a scatter, which is slow on a GPU and adds up in bfloat16. A product
+        # with one-hot vectors gives the same values, and its gradient is another product.
+        if by_product and buckets.dim() == 2:
+            choices = torch.arange(count, device=buckets.device)
+            self.one_hot = (self.buckets[:, None, :] == choices[:, None]).to(dtype)
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        if self.one_hot is None:
+            return scores.gather(-1, self.buckets.expand(*scores.shape[:2], -1, -1))
+        by_token = scores.flatten(0, 1).transpose(0, 1).contiguous()
+        return torch.bmm(by_token, self.one_hot).transpose(0, 1).unflatten(0, scores.shape[:2])
+
+
+class WeightedSums:
+    """Collects up to `capacity` states of one shape, and gives a weighted sum of all after each new one."""
+
+    def __init__(self, first: Tensor, capacity: int) -> None:
+        self.states = [first]
+        self.storage = None
+        # A compiler fuses the plain sum. Without one, it makes several passes over memory for each term.
+        if not torch.compiler.is_compiling():
+            self.stacked = first.reshape(1, -1)
+            self.storage = first.new_empty(capacity, first.numel())
+            self.storage[:1] = self.stacked.detach()
+
+    def add(self, state: Tensor, weights: Tensor) -> Tensor:
+        if self.storage is not None:
+            self.stacked, total = _StackAndSum.apply(self.stacked, state, weights, self.storage)
+            return total
+        self.states.append(state)
+        total = self.states[0] * weights[0]
+        for index in range(1, len(self.states)):
+            total = total + self.states[index] * weights[index]
+        return total
+
+
+class _StackAndSum(torch.autograd.Function):
+    """The stack grows inside `storage` without a copy, and its gradient is likewise summed in one tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, earlier: Tensor, state: Tensor, weights: Tensor, storage: Tensor) -> Any:
+        # `.data` has a version counter of its own, so filling later rows does not invalidate this stack.
+        stacked = storage[: len(earlier) + 1].data
+        stacked[-1].view_as(state).copy_(state)
+        states = stacked.view(-1, *state.shape)
+        total = states[0] * weights[0]
+        for term, weight in zip(states[1:], weights[1:], strict=True):
+            total.addcmul_(term, weight)
+        ctx.save_for_backward(stacked, weights)
+        ctx.set_materialize_grads(False)
+        return stacked, total
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, of_stack: Tensor | None, of_total: Tensor) -> Any:
+        stacked, weights = ctx.saved_tensors
+        flat, column = of_total.reshape(-1), weights.to(stacked.dtype)[:, None]
+        of_stack = column * flat if of_stack is None else of_stack.addcmul_(column, flat)
+        return of_stack[:-1], of_stack[-1].view_as(of_total), stacked @ flat, None
