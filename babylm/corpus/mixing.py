@@ -16,7 +16,7 @@ def mixed_sizes(sizes: Sizes, alpha: float) -> np.ndarray:
 
 
 def sampling_ratios(sizes: Sizes, alpha: float) -> np.ndarray:
-    """The factor by which each source grows when its share s becomes s^alpha / Σ s^alpha; 0 if it is empty."""
+    """Each source's growth when its share s becomes s^alpha / Σ s^alpha; 0 for an empty one."""
     require(
         0 <= alpha < np.inf, f"data.sampling_alpha={alpha} must be 0 (equal shares) or more (1 is as is)."
     )

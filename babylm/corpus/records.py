@@ -25,6 +25,7 @@ _FORMS = {
 }
 _JSON_LINES = "JSON Lines has one whole {...} on each line."
 _LINES_ABOVE_HEADER = 10
+_ROWS_WITH_EVERY_KEY = 1000
 _QUOTED = r'"(?:[^"]++|"")*+'
 _FIELD = rf'(?:{_QUOTED}"|[^"\t]*+)'
 _QUOTED_TSV_LINE = re.compile(rf"(?:{_FIELD}\t)*+(?:{_FIELD}|(?P<open>{_QUOTED}))")
@@ -37,16 +38,17 @@ def record_form(path: str | Path) -> str | None:
 
 
 def read_records(
-    path: str | Path, required: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS
+    path: str | Path, required: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS, *, sparse: bool = False
 ) -> Iterator[Record]:
     """Each row with the number of its first line (for Parquet, of the row), from 1.
 
     The `required` columns are found whatever their case and padding. Cells of CSV and TSV are always text.
+    With `sparse`, a row of JSON may lack a required key that an early row has, and gets None for it.
     """
     path, form = Path(path), record_form(path)
     require_file(path)
     if form == "jsonl":
-        return _json_records(path, required, options)
+        return (_sparse_json_records if sparse else _json_records)(path, required, options)
     if form == "parquet":
         return _parquet_records(path, required, options)
     require(form, f"{path} is not a table: its name must end in .jsonl, .csv, .tsv or .parquet.")
@@ -99,6 +101,17 @@ def _json_records(path: Path, required: Sequence[str], options: ReadOptions) -> 
             _refuse_half_characters(row, f"{path}, line {number}")
             if options.normalize:
                 row = {name: _normalized(value) for name, value in row.items()}
+        yield number, row
+
+
+def _sparse_json_records(path: Path, required: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    early = islice(_json_records(path, [], options), _ROWS_WITH_EVERY_KEY)
+    keys = dict.fromkeys(key for _, row in early for key in _spelt_as_required(row, required))
+    _checked_columns(str(path), keys, required, options)
+    blank = dict.fromkeys(required)
+    for number, row in _json_records(path, [], options):
+        if not blank.keys() <= row.keys():
+            row = blank | dict(zip(_spelt_as_required(row, required), row.values(), strict=True))
         yield number, row
 
 

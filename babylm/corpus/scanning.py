@@ -47,7 +47,7 @@ def text_batches(path: Path, options: ReadOptions, textless: list[int] | None = 
 def _column(path: Path, options: ReadOptions, textless: list[int] | None) -> Iterator[list[str]]:
     lines: list[str] = []
     size, field, limit = 0, options.text_field, options.max_line_bytes
-    for number, row in read_records(path, [field], options):
+    for number, row in read_records(path, [field], options, sparse=True):
         text = row[field]
         if text is None or text != text:
             if textless is not None:
@@ -70,7 +70,7 @@ def _column(path: Path, options: ReadOptions, textless: list[int] | None) -> Ite
 
 
 def pieces(line: str, length: int) -> Iterator[str]:
-    """Parts of at most `length` characters that join to `line`, ending with a sentence or word if possible."""
+    """Parts of at most `length` characters that join to `line`, cut after a sentence or word if any."""
     start = 0
     while len(line) - start > length:
         end = start + length

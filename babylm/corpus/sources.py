@@ -39,7 +39,7 @@ class CorpusSettings:
         self.read_options()
         require(
             self.name == "demo" or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.name),
-            f"data.name={self.name} is neither demo nor a Hub data set (owner/name). For files, set data.train.",
+            f"data.name={self.name} is neither demo nor a Hub data set (owner/name). Files go in data.train.",
         )
         require(
             self.max_words is None or self.max_words > 0,

@@ -1,0 +1,47 @@
+"""python -m babylm.curate: filters, tokenizes and samples instruction data."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from omegaconf import DictConfig
+
+from babylm.cli.command import command
+
+if TYPE_CHECKING:
+    from babylm.curation.settings import CurationSettings
+
+
+def read_settings(config: DictConfig) -> "CurationSettings":
+    from pathlib import Path
+
+    from babylm.cli.building import build, checked, convert, plain
+    from babylm.curation.settings import CurationSettings
+    from babylm.curation.templates import Templates
+
+    values = plain(config)
+    convert(values.pop("seqlen_limit"), int, "seqlen_limit")
+    for key in ("dataset_pq_path", "export_dir"):
+        values[key] = Path(convert(values[key], str, key)).expanduser()
+    templates = checked(Templates, convert(values.pop("templates"), dict, "templates"), "templates")
+    sections = convert(values.pop("filters") or {}, dict[str, dict | None], "filters")
+    filters = {name: build(section, f"filters.{name}") for name, section in sections.items() if section}
+    return checked(CurationSettings, values, "", templates=templates, filters=filters)
+
+
+@command("curate")
+def main(config: DictConfig) -> None:
+    from babylm.console import note
+    from babylm.curation.pipeline import curate
+
+    texts = curate(read_settings(config))
+    quoted = str(texts).replace("'", "\\'")
+    argument = f"data.train={texts}" if _is_plain(str(texts)) else shlex.quote(f"data.train='{quoted}'")
+    note(f"Train on the sample with: python -m babylm.train {argument}")
+
+
+def _is_plain(path: str) -> bool:
+    return path.isascii() and all(character.isalnum() or character in "/._-" for character in path)
+
+
+if __name__ == "__main__":
+    main()

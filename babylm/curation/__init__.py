@@ -1,0 +1,1 @@
+"""Instruction data: prompts, tokens, filters and balanced samples."""

@@ -1,0 +1,135 @@
+"""Token ids for batches of texts, exactly as the tokenizer gives them one text at a time.
+
+Most of a large data set is words that came before. Where the tokenizer provably never joins a word to the
+space after it, each distinct word is tokenized once, and texts are put together from the results.
+"""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_IDS = pa.list_(pa.int32())
+_MAX_CACHED_WORDS = 1_000_000
+_CHECKED_TEXTS = 4
+# Stands before a word from inside a text, so that the tokenizer does not take it for the start of one.
+_ANCHOR = "a"
+_LOCAL_NORMALIZERS = [
+    {"type": "NFC"},
+    {"type": "Prepend", "prepend": "▁"},
+    {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+]
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._words: dict[str, list[int]] = {}
+        self.by_words = _cuts_before_spaces(tokenizer)
+        if self.by_words:
+            self._anchor = tokenizer(_ANCHOR, add_special_tokens=False)["input_ids"]
+            framed = tokenizer(_ANCHOR)["input_ids"]
+            start = framed.index(self._anchor[0])
+            self._before, self._after = framed[:start], framed[start + len(self._anchor) :]
+            self._added = set(tokenizer.backend_tokenizer.get_added_tokens_decoder())
+
+    def encode(self, texts: pa.Array, then: int | None = None) -> pa.ListArray:
+        """The ids of each text with the default special tokens, followed by `then`."""
+        ids = self._by_words(texts) if self.by_words and len(texts) else self._whole(texts)
+        return _appended(ids, [] if then is None else [then])
+
+    def _whole(self, texts: pa.Array) -> pa.ListArray:
+        if not len(texts):
+            return pa.array([], _IDS)
+        options = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
+        return pa.array(self._tokenizer(texts.to_pylist(), **options)["input_ids"], _IDS)
+
+    def _by_words(self, texts: pa.Array) -> pa.ListArray:
+        words, first_words = _split(texts)
+        coded = words.dictionary_encode()
+        known = self._look_up(coded.dictionary.to_pylist())
+        by_word = pa.array(known, _IDS).take(coded.indices)
+        ids = pa.ListArray.from_arrays(by_word.offsets.take(first_words), by_word.values)
+        ids = _appended(ids, self._after)
+
+        # What follows an added token, such as <s>, is tokenized as a new text. Such texts are done whole.
+        ends_in_added = np.array([not word or word[-1] in self._added for word in known], dtype=bool)
+        odd = pc.match_substring_regex(texts, "^( |$)").to_numpy(zero_copy_only=False)
+        odd_words = np.flatnonzero(ends_in_added[coded.indices.to_numpy()])
+        odd[np.searchsorted(first_words, odd_words, side="right") - 1] = True
+        if odd.any():
+            places = np.where(odd, len(texts) + np.cumsum(odd) - 1, np.arange(len(texts)))
+            ids = pa.concat_arrays([ids, self._whole(texts.filter(odd))]).take(places)
+
+        # A tokenizer class may do more in Python than its description shows.
+        if not ids[:_CHECKED_TEXTS].equals(self._whole(texts[:_CHECKED_TEXTS])):
+            self.by_words = False
+            return self._whole(texts)
+        return ids
+
+    def _look_up(self, words: list[str]) -> list[list[int]]:
+        if len(self._words) > _MAX_CACHED_WORDS:
+            self._words.clear()
+        new = [word for word in words if word not in self._words]
+        encodings = self._tokenizer.backend_tokenizer.encode_batch_fast(
+            [_ANCHOR + word if word[0] == " " else word for word in new], add_special_tokens=False
+        )
+        for word, encoding in zip(new, encodings, strict=True):
+            inner = word[0] == " "
+            self._words[word] = encoding.ids[len(self._anchor) :] if inner else self._before + encoding.ids
+        return [self._words[word] for word in words]
+
+
+def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The texts cut before each space that follows visible ASCII, and where each text's words begin."""
+    _, offsets, content = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    data = np.frombuffer(content, np.uint8)[: bounds[-1]]
+    cuts = np.zeros(len(data) + 1, dtype=bool)
+    cuts[1:-1] = (data[1:] == 0x20) & (data[:-1] > 0x20) & (data[:-1] < 0x7F)
+    cuts[: bounds[0]] = False
+    cuts[bounds] = True
+    starts = np.flatnonzero(cuts).astype(np.int32)
+    words = pa.StringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), content)
+    return words, np.searchsorted(starts, bounds)
+
+
+def _appended(ids: pa.ListArray, extra: list[int]) -> pa.ListArray:
+    if not extra or not len(ids):
+        return ids
+    bounds = ids.offsets.to_numpy()
+    values = np.insert(ids.values.to_numpy(), np.repeat(bounds[1:], len(extra)), np.tile(extra, len(ids)))
+    return pa.ListArray.from_arrays(bounds + len(extra) * np.arange(len(bounds), dtype=np.int32), values)
+
+
+def description(tokenizer: Any) -> dict[str, Any] | None:
+    """The content of its tokenizer.json; None if a part of the tokenizer is written in Python."""
+    try:
+        return json.loads(tokenizer.backend_tokenizer.to_str())
+    except Exception:  # The library raises no narrower class.
+        return None
+
+
+def _cuts_before_spaces(tokenizer: Any) -> bool:
+    """True for BPE in the manner of GPT-2 and of Llama 2."""
+    parts = description(tokenizer)
+    if not parts or parts["model"]["type"] != "BPE" or parts["model"].get("dropout"):
+        return False
+    model, normalizer, splitter = parts["model"], parts["normalizer"], parts["pre_tokenizer"] or {}
+    normalizers = normalizer.get("normalizers", [normalizer]) if normalizer else []
+    if any(step not in _LOCAL_NORMALIZERS for step in normalizers):
+        return False
+    if any(re.search("[ ▁]", token["content"]) for token in parts["added_tokens"]):
+        return False
+    if splitter.get("type") == "ByteLevel":
+        return splitter.get("use_regex", True) and normalizers in ([], _LOCAL_NORMALIZERS[:1])
+    marks_spaces = splitter.get("replacement") == "▁" if splitter else _LOCAL_NORMALIZERS[2] in normalizers
+    return (
+        marks_spaces
+        and {"▁", _ANCHOR} <= model["vocab"].keys()
+        and not any(map(model.get, ["ignore_merges", "continuing_subword_prefix", "end_of_word_suffix"]))
+        and not any("▁" in token.lstrip("▁") for token in model["vocab"])
+    )

@@ -1,0 +1,126 @@
+"""From a file of instructions to filtered, sampled and calibration sets."""
+
+import inspect
+from dataclasses import astuple
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock, Timeout
+from rich.table import Column, Table
+from rich.text import Text
+
+from babylm.cache import file_digest, fingerprint
+from babylm.console import console, note, printable, warn
+from babylm.curation.encoding import Encoder
+from babylm.curation.filtering import Funnel, filter_rows
+from babylm.curation.folder import ExportFolder
+from babylm.curation.rows import read_rows
+from babylm.curation.sampling import balanced_sample, draw, places_by_origin
+from babylm.curation.settings import CurationSettings
+from babylm.curation.tokenizer import check_response_token, open_tokenizer, tokenizer_fingerprint
+from babylm.curation.writing import origin_labels, take, write_parquet, write_pickle, write_texts
+from babylm.errors import UserError, require
+from babylm.files import remove_drafts
+
+
+def curate(settings: CurationSettings) -> Path:
+    """Write every file into `settings.export_dir`, and return the one with text for training."""
+    path = settings.export_dir
+    require(path.is_dir() or not path.exists(), f"export_dir={path} is a file. Name a folder.")
+    # The first batch shows most mistakes in the input, before the tokenizer's slow import.
+    batches = read_rows(settings)
+    first = next(batches)
+    tokenizer = open_tokenizer(settings.model_dir)
+    check_response_token(tokenizer, settings.response_init_token)
+    key = _fingerprint(settings, tokenizer)
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(path / ".lock", timeout=0):
+            remove_drafts(path)
+            folder = ExportFolder(path, settings.stem, key)
+            filtered = folder.reusable()
+            if filtered is None:
+                filtered = filter_rows(chain([first], batches), settings, Encoder(tokenizer))
+                folder.keep_filtered(*filtered)
+            rows, funnel = filtered
+            _show(funnel)
+            return _export(rows, settings, folder, key)
+    except Timeout:
+        raise UserError(f"another curation is writing to export_dir={path}. Wait, or change it.") from None
+
+
+def _export(rows: pa.Table, settings: CurationSettings, folder: ExportFolder, key: str) -> Path:
+    total, size = settings.num_total_samples, settings.calibration_subset_size
+    by_origin = places_by_origin(rows)
+    sampled = balanced_sample(by_origin, total, settings.sample_seed)
+    sample_key = fingerprint(key, total, settings.sample_seed)
+    calibration = draw(sampled, size, settings.calibration_seed)
+    parts: dict[str, tuple[np.ndarray | None, str]] = {
+        "full": (None, key),
+        **{label: (by_origin[origin], key) for origin, label in origin_labels(by_origin).items()},
+        f"sampled_{total}": (sampled, sample_key),
+        f"calibration_{size}": (calibration, fingerprint(sample_key, settings.calibration_seed)),
+    }
+    texts = settings.export_dir / f"sampled_{total}.jsonl"
+    keys = {
+        f"{settings.stem}.{label}.{end}": parts[label][1] for label in parts for end in ("parquet", "pkl")
+    }
+    folder.claim(keys | {texts.name: fingerprint(sample_key, settings.templates.text)})
+    for label, (places, _) in parts.items():
+        part = rows if places is None else take(rows, places)
+        name = f"{settings.stem}.{label}"
+        if places is not None:
+            write_parquet(settings.export_dir / f"{name}.parquet", part)
+        write_pickle(settings.export_dir / f"{name}.pkl", part)
+        note(f"{len(part):>9,} rows  {settings.export_dir / name}.{{parquet,pkl}}")
+    write_texts(texts, settings.templates.texts(take(rows, sampled)))
+    return texts
+
+
+def _fingerprint(settings: CurationSettings, tokenizer: Any) -> str:
+    return fingerprint(
+        file_digest(settings.dataset_pq_path),
+        astuple(settings.read_options()),
+        tokenizer_fingerprint(tokenizer),
+        [settings.stem, list(settings.columns.items()), settings.response_init_token],
+        [settings.templates.with_system, settings.templates.without_system],
+        [
+            (name, _source(step), repr(getattr(step, "__dict__", step)))
+            for name, step in settings.filters.items()
+        ],
+    )
+
+
+def _source(step: object) -> str:
+    """A filter's code, so that editing one of your own counts as a change."""
+    try:
+        return inspect.getsource(type(step))
+    except (OSError, TypeError):
+        return type(step).__qualname__
+
+
+def _show(funnel: Funnel) -> None:
+    stages = {
+        origin: [("read", counts["read"]), *counts["dropped"].items(), ("kept", counts["kept"])]
+        for origin, counts in funnel.items()
+    }
+    names = [name for name, _ in next(iter(stages.values()))]
+    numbers = np.array([[count for _, count in stage] for stage in stages.values()])
+    lines = [("origin", names), *zip(funnel, numbers, strict=True), ("all", numbers.sum(axis=0))]
+    cells = [[label, *(f"{n:,}" if i else n for n in line)] for i, (label, line) in enumerate(lines)]
+    # A few origins fit side by side, under which the filters read from top to bottom.
+    header, *body = list(zip(*cells, strict=True)) if len(funnel) <= 6 else cells
+    columns = [
+        Column(Text(printable(title)), justify="right" if index else "left", overflow="fold")
+        for index, title in enumerate(header)
+    ]
+    table = Table(*columns, title="Rows read, dropped by each filter, and kept", box=None, min_width=44)
+    for line in body:
+        table.add_row(*(Text(printable(cell)) for cell in line))
+    console.print(table)
+    for origin, counts in funnel.items():
+        if not counts["kept"]:
+            warn(f"no row of the origin {origin!r} is left, so it is not sampled.")
