@@ -65,9 +65,7 @@ def materialise(blueprint: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
     settings = copy.deepcopy(blueprint["config"])
     model_type = settings["model_type"]
     chosen = model_class(model_type, KIND_OF_BACKEND[blueprint["backend"]])
-    config = (chosen.config_class if model_type == GPT_BERT else CONFIG_MAPPING[model_type]).from_dict(
-        settings
-    )
+    config = (chosen.config_class if model_type == GPT_BERT else CONFIG_MAPPING[model_type]).from_dict(settings)
     config.babylm_backend, config.babylm_format_version = blueprint["backend"], FORMAT_VERSION
     with torch.random.fork_rng(devices=[]):
         model = chosen(config).float()

@@ -50,23 +50,44 @@ class WeightedSums:
     """Collects up to `capacity` states of one shape, and gives a weighted sum of all after each new one."""
 
     def __init__(self, first: Tensor, capacity: int) -> None:
-        self.states = [first]
-        self.storage = None
+        self.capacity = capacity
         # A compiler fuses the plain sum. Without one, it makes several passes over memory for each term.
-        if not torch.compiler.is_compiling():
-            self.stacked = first.reshape(1, -1)
-            self.storage = first.new_empty(capacity, first.numel())
-            self.storage[:1] = self.stacked.detach()
+        self.plain = torch.compiler.is_compiling()
+        if self.plain:
+            self.states = [first]
+        else:
+            self._store(first[None])
+
+    def _store(self, stacked: Tensor) -> None:
+        self.stacked = stacked
+        self.storage = stacked.new_empty(self.capacity, *stacked.shape[1:])
+        self.storage[: len(stacked)] = stacked.detach()
 
     def add(self, state: Tensor, weights: Tensor) -> Tensor:
-        if self.storage is not None:
-            self.stacked, total = _StackAndSum.apply(self.stacked, state, weights, self.storage)
-            return total
-        self.states.append(state)
-        total = self.states[0] * weights[0]
-        for index in range(1, len(self.states)):
-            total = total + self.states[index] * weights[index]
+        if self.plain:
+            self.states.append(state)
+            return _weighted_sum(self.states, weights)
+        self.stacked, total = _StackAndSum.apply(self.stacked, state, weights, self.storage)
         return total
+
+    def keep(self, positions: Tensor) -> None:
+        """Cut the states from [rows, length, width] down to [n, width]."""
+        if self.plain:
+            self.states = [select(state, positions) for state in self.states]
+        else:
+            self._store(self.stacked.flatten(1, 2).index_select(1, positions))
+
+
+def select(hidden: Tensor, positions: Tensor | None) -> Tensor:
+    """[rows, length, width] at flat `positions`, or whole if there are none."""
+    return hidden if positions is None else hidden.flatten(0, 1).index_select(0, positions)
+
+
+def _weighted_sum(states: Any, weights: Tensor) -> Tensor:
+    total = states[0] * weights[0]
+    for index in range(1, len(states)):
+        total.addcmul_(states[index], weights[index])
+    return total
 
 
 class _StackAndSum(torch.autograd.Function):
@@ -76,19 +97,15 @@ class _StackAndSum(torch.autograd.Function):
     def forward(ctx: Any, earlier: Tensor, state: Tensor, weights: Tensor, storage: Tensor) -> Any:
         # `.data` has a version counter of its own, so filling later rows does not invalidate this stack.
         stacked = storage[: len(earlier) + 1].data
-        stacked[-1].view_as(state).copy_(state)
-        states = stacked.view(-1, *state.shape)
-        total = states[0] * weights[0]
-        for term, weight in zip(states[1:], weights[1:], strict=True):
-            total.addcmul_(term, weight)
+        stacked[-1] = state
         ctx.save_for_backward(stacked, weights)
         ctx.set_materialize_grads(False)
-        return stacked, total
+        return stacked, _weighted_sum(stacked, weights)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, of_stack: Tensor | None, of_total: Tensor) -> Any:
         stacked, weights = ctx.saved_tensors
-        flat, column = of_total.reshape(-1), weights.to(stacked.dtype)[:, None]
-        of_stack = column * flat if of_stack is None else of_stack.addcmul_(column, flat)
-        return of_stack[:-1], of_stack[-1].view_as(of_total), stacked @ flat, None
+        column = weights.to(stacked.dtype).view(-1, *[1] * of_total.dim())
+        of_stack = column * of_total if of_stack is None else of_stack.addcmul_(column, of_total)
+        return of_stack[:-1], of_stack[-1], stacked.flatten(1) @ of_total.flatten(), None

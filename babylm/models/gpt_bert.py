@@ -16,6 +16,7 @@ from babylm.models.base import (
     check_sizes,
     halved_sizes,
 )
+from babylm.models.fast_ops import select
 from babylm.tokenization.vocabulary import Vocabulary
 
 
@@ -84,15 +85,17 @@ class _GptBertLanguageModel(LanguageModel):
         causal: bool | Tensor,
         positions: Tensor | None,
     ) -> Tensor:
+        body = self.pretrained.model
         if self.training and self._compiled is not None:
             if not isinstance(causal, Tensor):
                 # As a tensor, one graph serves both kinds of attention.
                 causal = torch.full(input_ids.shape[:1], causal, device=input_ids.device)
-            hidden = self._compiled(self.pretrained.model, input_ids, attention_mask, causal)
+            hidden = select(self._compiled(body, input_ids, attention_mask, causal), positions)
+        elif positions is not None and 2 * len(positions) < input_ids.numel():
+            hidden = body.encode(body.embedding(input_ids), attention_mask, causal, only=positions)[-1]
         else:
-            hidden = _body(self.pretrained.model, input_ids, attention_mask, causal)
-        hidden = hidden.flatten(0, 1)
-        return self.pretrained.predict(hidden if positions is None else hidden.index_select(0, positions))
+            hidden = select(_body(body, input_ids, attention_mask, causal), positions)
+        return self.pretrained.predict(hidden.flatten(0, -2))
 
     def compile_body(self) -> None:
         self._compiled = torch.compile(_body, dynamic=False)

@@ -18,7 +18,7 @@ from transformers.modeling_outputs import (
     TokenClassifierOutput,
 )
 
-from .fast_ops import BucketLookup, Dropout, WeightedSums, eager_on_cpu
+from .fast_ops import BucketLookup, Dropout, WeightedSums, eager_on_cpu, select
 
 _EPSILON = 1e-5
 _EXACT, _FARTHEST, _BUCKETS = 16, 511, 63
@@ -81,13 +81,13 @@ class _Pairs:
         self.dtype = dtype = torch.get_autocast_dtype(device.type) if autocast else embedded.dtype
         slots = torch.arange(past + embedded.shape[1], device=device)
         distance = slots[past:, None] - slots
-        if position_ids is None or past:
-            buckets = relative_buckets(distance)
-        else:
-            buckets = relative_buckets(position_ids[:, None, :, None] - position_ids[:, None, None, :])
+        apart = distance
+        if position_ids is not None and not past:
+            apart = position_ids[:, None, :, None] - position_ids[:, None, None, :]
+        by_distance = relative_buckets(torch.arange(-_FARTHEST, _FARTHEST + 1, device=device))
+        buckets = by_distance[apart.clamp(-_FARTHEST, _FARTHEST) + _FARTHEST]
         self.from_queries, self.from_keys = (
-            BucketLookup(side, _BUCKETS + 1, dtype, by_product=embedded.requires_grad)
-            for side in (buckets, buckets.mT)
+            BucketLookup(side, _BUCKETS + 1, dtype, by_product=embedded.requires_grad) for side in (buckets, buckets.mT)
         )
         blocked = _blocked(distance, attention_mask, causal)
         self.mask = None if blocked is None else torch.where(blocked, -math.inf, 0.0).to(dtype)
@@ -123,7 +123,7 @@ class _Attention(nn.Module):
     def _split(self, hidden: Tensor) -> Tensor:
         return hidden.unflatten(-1, (self.heads, -1)).transpose(-2, -3).contiguous()
 
-    def forward(self, hidden: Tensor, table: Tensor, pairs: _Pairs, cache: Any) -> Tensor:
+    def forward(self, hidden: Tensor, table: Tensor, pairs: _Pairs, cache: Any, only: Tensor | None) -> Tensor:
         # An unused 64th bucket makes the products a size that suits the hardware.
         table = F.pad(self.dropout(table), (0, 0, 0, 1))
         hidden = _norm(hidden).to(pairs.dtype)
@@ -146,7 +146,7 @@ class _Attention(nn.Module):
             bias = bias if pairs.mask is None else bias + pairs.mask
             rate = self.dropout.p if self.training else 0.0
             mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout_p=rate, scale=1.0)
-        gated = mixed.transpose(1, 2).flatten(2) * F.gelu(self.gate(hidden))
+        gated = select(mixed.transpose(1, 2).flatten(2), only) * F.gelu(self.gate(select(hidden, only)))
         return self.dropout(self.output(_norm(gated)))
 
 
@@ -236,16 +236,23 @@ class GptBertModel(GptBertPreTrainedModel):
         causal: bool | Tensor,
         position_ids: Tensor | None = None,
         cache: Any = None,
+        only: Tensor | None = None,
     ) -> list[Tensor]:
-        """The input of the first layer and the output of each. `causal` may be bool [rows]."""
+        """The input of the first layer and the output of each. `causal` may be bool [rows].
+
+        With `only`, flat positions [n], the last layer skips the others and its output is [n, width].
+        """
         past = 0 if cache is None else cache.get_seq_length()
         pairs = _Pairs(embedded, attention_mask, causal, position_ids, past)
         table = self.position_norm(self.positions.weight)
         hidden = self.dropout(_norm(embedded))
         sums, outputs = WeightedSums(hidden, 2 * len(self.layers) + 1), [hidden]
         for layer in self.layers:
-            attended = layer.attention(hidden, table, pairs, cache)
-            hidden = sums.add(hidden + attended, layer.attention_blend.weight)
+            wanted = only if layer is self.layers[-1] else None
+            if wanted is not None:
+                sums.keep(wanted)
+            attended = layer.attention(hidden, table, pairs, cache, wanted)
+            hidden = sums.add(select(hidden, wanted) + attended, layer.attention_blend.weight)
             hidden = sums.add(hidden + layer.feed_forward(hidden), layer.feed_forward_blend.weight)
             outputs.append(hidden)
         return outputs
@@ -267,9 +274,7 @@ class GptBertModel(GptBertPreTrainedModel):
         embedded = self.embedding(input_ids) if inputs_embeds is None else inputs_embeds
         causal = self.config.is_decoder if causal is None else causal
         states = self.encode(embedded, attention_mask, causal, position_ids, cache)
-        return _as_asked(
-            BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None), return_dict
-        )
+        return _as_asked(BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None), return_dict)
 
 
 def _as_asked(output: Any, return_dict: bool | None) -> Any:
@@ -339,9 +344,7 @@ class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
         cache = past_key_values if cache is None else cache
         if cache is None and use_cache:
             cache = DynamicCache()
-        body = self.model(
-            input_ids, attention_mask, position_ids, inputs_embeds, causal=True, cache=cache, **kwargs
-        )
+        body = self.model(input_ids, attention_mask, position_ids, inputs_embeds, causal=True, cache=cache, **kwargs)
         logits = self.predict(body.last_hidden_state)
         loss = _token_loss(logits, labels, shift=True)
         return _as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states), return_dict)

@@ -88,9 +88,7 @@ def make_config(
         name = next((spelt(name) for name in names if spelt(name) in known), None)
         if (value := sizes.get(size)) is not None:
             require(name, f"model.{size} has no counterpart in {kind}. Use model.overrides.")
-            require(
-                name not in chosen, f"model.overrides.{name} repeats model.{size}. Set only model.{size}."
-            )
+            require(name not in chosen, f"model.overrides.{name} repeats model.{size}. Set only model.{size}.")
         elif not stored:
             value = _TINY[size]
         if name:
