@@ -1,0 +1,64 @@
+"""Compares the runs of a sweep."""
+
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from babylm.cli.building import checked
+from babylm.cli.command import CONF, command
+from babylm.console import warn
+from babylm.errors import UserError
+from babylm.reporting.runs import read_yaml
+from babylm.reporting.settings import as_text
+
+Value = str | int | float | bool | None
+
+
+@command("report")
+def main(config: DictConfig) -> None:
+    checked(_report, config, "")
+
+
+def _report(runs: str | list[str], baseline: Value | list[Value], output_dir: str | None) -> None:
+    from babylm.reporting.sweep_report import write_sweep_report
+
+    folders = [Path(folder).expanduser() for folder in (runs if isinstance(runs, list) else [runs])]
+    terms = baseline if isinstance(baseline, list) else [] if baseline is None else [baseline]
+    write_sweep_report(
+        folders,
+        Path(output_dir).expanduser() if output_dir else None,
+        [as_text(term) for term in terms],
+        _default_options() | (_swept_values(folders[0] / "multirun.yaml") if folders else {}),
+    )
+
+
+def _default_options() -> dict[str, list[str]]:
+    """Where no sweep gave an order, the baseline is what training does unless told otherwise."""
+    entries = [entry for entry in read_yaml(CONF / "train.yaml")["defaults"] if isinstance(entry, dict)]
+    return {group: [as_text(option)] for entry in entries for group, option in entry.items()}
+
+
+def _swept_values(path: Path) -> dict[str, list[str]]:
+    """The values of each swept key, in the order of the sweep's command line."""
+    if not path.is_file():
+        return {}
+    try:
+        hydra = read_yaml(path)["hydra"]
+        params = hydra.get("sweeper", {}).get("params") or {}
+        asked = [*(f"{key}={values}" for key, values in params.items()), *hydra["overrides"]["task"]]
+        overrides = OverridesParser.create().parse_overrides(asked)
+    except (UserError, HydraException, KeyError, TypeError):
+        warn(f"{path} cannot be read, so the baseline may not be the sweep's first setting.")
+        return {}
+    return {
+        override.key_or_group: [as_text(getattr(value, "text", value)) for value in override.sweep_iterator()]
+        for override in overrides
+        if isinstance(override.value(), ChoiceSweep | RangeSweep)
+    }
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Tables, plots and verdicts for runs and sweeps."""

@@ -1,0 +1,130 @@
+"""Which figures of two runs measure the same thing, and what else a reader should know."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from babylm.reporting.runs import Run, counted, is_finite, is_metric
+from babylm.reporting.settings import Setting
+
+_FREE_OF_TOKENS = ("bits_per_byte", "wer", "cer", "bleu", "chrf")
+_HIGHER_IS_BETTER = ("accuracy", "bleu", "chrf")
+_LOWER_IS_BETTER = ("loss", "bits_per_byte", "wer", "cer", "perplexity")
+# The keys that decide what the training loss is a loss of, under the words for a change in them.
+_TRAINING_TASK = {
+    "objectives": ("objective.", "choices.objective"),
+    "maskings": ("masking.", "choices.masking"),
+    "word orders": ("shuffle.", "choices.shuffle"),
+    "losses": ("label_smoothing", "guide_", "text_input_cost_ratio", "spec_augment."),
+    "mixes of data": (
+        "packing.",
+        "data.sampling_alpha",
+        "data.speech_sample_ratio",
+        "data.text_sample_ratio",
+        "data.mask_text_",
+        "data.load_speech_only",
+    ),
+}
+# Seeds draw other rows, and so see slightly different numbers of words.
+_BUDGET_TOLERANCE = 0.02
+
+
+def _measure(metric: str) -> str:
+    return metric.rpartition("/")[2]
+
+
+def direction(metric: str) -> int:
+    """1 if higher is better, -1 if lower is, 0 if that is not known."""
+    if metric.startswith("eval/") or _measure(metric).endswith(_HIGHER_IS_BETTER):
+        return 1
+    return -1 if _measure(metric).endswith(_LOWER_IS_BETTER) else 0
+
+
+def _tokenizer(run: Run) -> Any:
+    return run.summary.get("tokenizer_fingerprint") or run.summary.get("data_fingerprint")
+
+
+def _text(run: Run) -> Any:
+    return run.summary.get("text_fingerprint") or run.summary.get("data_fingerprint")
+
+
+def _same_validation_text(one: Run, other: Run) -> bool:
+    if "valid_fingerprint" in one.summary and "valid_fingerprint" in other.summary:
+        return bool(one.summary["valid_fingerprint"] == other.summary["valid_fingerprint"])
+    named = one.config.get("data.valid")
+    return _text(one) == _text(other) or (named is not None and named == other.config.get("data.valid"))
+
+
+def _has_generator(run: Run) -> bool:
+    return run.config.get("choices.objective") == "rtd"
+
+
+def obstacle(metric: str, one: Run, other: Run) -> str | None:
+    """Why this figure of the two runs must not be compared, or None."""
+
+    def differ(aspect: Callable[[Run], object]) -> bool:
+        return aspect(one) != aspect(other)
+
+    def differ_in(prefixes: tuple[str, ...]) -> bool:
+        return differ(lambda run: {key: value for key, value in run.config.items() if key.startswith(prefixes)})
+
+    if differ(lambda run: run.summary.get("task", "text")):
+        return "one is speech, the other text"
+    if metric.startswith("eval/"):
+        sets_differ = differ(lambda run: run.scored_on(metric.removeprefix("eval/")).get("fingerprint"))
+        return "different evaluation sets" if sets_differ else None
+    if not _measure(metric).endswith(_FREE_OF_TOKENS) and differ(_tokenizer):
+        return "different tokenizers"
+    if metric.startswith("train/"):
+        changed = [words for words, prefixes in _TRAINING_TASK.items() if differ_in(prefixes)]
+        changed += ["training text"] if differ(_text) else []
+        return f"different {changed[0]}" if changed else None
+    if not _same_validation_text(one, other):
+        return "different validation text"
+    if _measure(metric).startswith("masked") and differ(_has_generator):
+        return "rtd's figure is its generator's"
+    return None
+
+
+def warnings(settings: Sequence[Setting]) -> Iterator[str]:
+    runs = [run for setting in settings for run in setting.runs]
+
+    def listing(aspect: Callable[[Run], object]) -> str:
+        labels: dict[object, dict[str, None]] = defaultdict(dict)
+        for setting in settings:
+            for run in setting.runs:
+                labels[aspect(run)][setting.label] = None
+        return "; ".join(f"fingerprint {value} for {', '.join(names)}" for value, names in labels.items())
+
+    def varies(aspect: Callable[[Run], object]) -> bool:
+        return len({aspect(run) for run in runs} - {None}) > 1
+
+    if varies(_text):
+        yield f"The runs differ in their data, which may explain any difference: {listing(_text)}."
+    if varies(lambda run: run.summary.get("tokenizer_fingerprint")):
+        yield "The runs differ in their tokenizer. Losses per token are compared only where it is the same."
+    for key, unit, tolerance in (("steps", "steps", 0), ("words_seen", "words seen", _BUDGET_TOLERANCE)):
+        amounts = [run.summary[key] for run in runs if is_finite(run.summary.get(key))]
+        if amounts and max(amounts) > min(amounts) * (1 + tolerance):
+            yield f"The runs differ in their budget: from {min(amounts):,} to {max(amounts):,} {unit}."
+    for key in ("validation.max_tokens", "data.max_seq_len", "choices.packing"):
+        if len({str(run.config[key]) for run in runs if key in run.config}) > 1:
+            name = key.removeprefix("choices.")
+            yield f"The runs differ in {name}, so their validation rows differ, and valid/* with them."
+    backends = {scored.get("backend") for run in runs for scored in (run.summary.get("evaluation") or {}).values()}
+    if len(backends) > 1:
+        yield f"The eval/* scores come from different scorers: {', '.join(sorted(map(str, backends)))}."
+    if varies(lambda run: run.summary.get("git_commit")):
+        commits = sorted({run.summary.get("git_commit") or "unknown" for run in runs})
+        yield f"The runs come from different code: {', '.join(commits)}."
+
+    for run in runs:
+        for name, value in run.summary.items():
+            if is_metric(name) and name not in run.metrics and value is not None:
+                yield f"{run.name}: {name} is {value}, not a finite number, and is left out."
+    own: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        for message in run.summary.get("warnings") or ():
+            own[message].append(run)
+    for message, warned in own.items():
+        yield f"{warned[0].name if len(warned) == 1 else counted(len(warned), 'run')}: {message}"

@@ -1,0 +1,112 @@
+"""Compares a setting with the baseline on each evaluation item."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from babylm.errors import UserError, require
+from babylm.reporting.comparison import Comparison, measured
+from babylm.reporting.runs import Run
+from babylm.reporting.settings import Setting
+from babylm.reporting.statistics import Estimate, estimate
+
+# File, line, subtask and weight.
+Item = tuple[str, int, str, float]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many items a setting gets right more often and less often than the baseline does."""
+
+    items: int
+    gained: int
+    lost: int
+    # In points of the score. The interval is over items, for the trained models as they are.
+    difference: Estimate
+
+
+@dataclass(frozen=True)
+class ItemComparison:
+    setting: Setting
+    task: str
+    overall: Tally
+    subtasks: dict[str, Tally]
+    # The items that differ, with the share of the baseline's seeds and of the setting's that got them right.
+    changed: list[tuple[Item, float, float]]
+
+
+def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[str]]:
+    """One comparison for each setting and task whose score was compared, and warnings for those that fail."""
+    found, warnings = [], []
+    loaded: dict[Run, dict[str, dict[Item, float]]] = {}
+
+    def answers(run: Run, task: str) -> dict[Item, float]:
+        if run not in loaded:
+            loaded[run] = _read_items(run)
+        require(task in loaded[run], f"the items.jsonl of {run.name} lacks this task.")
+        return loaded[run][task]
+
+    for setting in comparison.settings[1:]:
+        for result in comparison.results:
+            if not (result.setting is setting and result.difference and result.metric.startswith("eval/")):
+                continue
+            task = result.metric.removeprefix("eval/")
+            sides = [measured(result.metric, side) for side in (comparison.baseline, setting)]
+            if result.difference.pairs:
+                shared = {run.seed for run in sides[0]} & {run.seed for run in sides[1]}
+                sides = [[run for run in side if run.seed in shared] for side in sides]
+            try:
+                before, after = ([answers(run, task) for run in side] for side in sides)
+                found.append(_compare(setting, task, before, after))
+            except UserError as error:
+                warnings.append(f"{setting.label} is not compared item by item on {task}: {error}")
+        # A full evaluation has 70,000 items a run.
+        for run in setting.runs:
+            loaded.pop(run, None)
+    return found, warnings
+
+
+def _read_items(run: Run) -> dict[str, dict[Item, float]]:
+    path = run.folder / "evaluation" / "items.jsonl"
+    require(path.is_file(), f"{path} is missing.")
+    tasks: dict[str, dict[Item, float]] = defaultdict(dict)
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            if line.strip():
+                row = json.loads(line)
+                item = (str(row["file"]), int(row["line"]), str(row["subtask"]), float(row["weight"]))
+                tasks[row["task"]][item] = float(row["correct"])
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{path}, line {number} is not a scored item.") from None
+    return tasks
+
+
+def _compare(
+    setting: Setting, task: str, baseline: Sequence[dict[Item, float]], own: Sequence[dict[Item, float]]
+) -> ItemComparison:
+    require(all(run.keys() == baseline[0].keys() for run in (*baseline, *own)), "the runs list different items.")
+    items = list(baseline[0])
+    before, after = (np.mean([[run[item] for item in items] for run in side], axis=0) for side in (baseline, own))
+    # Ties count as thirds and fifths, whose sums depend on the order in the last digit.
+    change = np.round(after - before, 12)
+    weights = np.array([item[3] for item in items])
+    members: dict[str, list[int]] = defaultdict(list)
+    for index, item in enumerate(items):
+        members[item[2]].append(index)
+    return ItemComparison(
+        setting,
+        task,
+        _tally(change, weights),
+        {name: _tally(change[indices], weights[indices]) for name, indices in members.items()},
+        [(items[index], float(before[index]), float(after[index])) for index in np.flatnonzero(change)],
+    )
+
+
+def _tally(change: np.ndarray, weights: np.ndarray) -> Tally:
+    count, shares = len(change), weights / weights.sum()
+    points = float(100 * shares @ change)
+    variance = float(np.sum((shares * (100 * change - points)) ** 2)) * count / max(1, count - 1)
+    return Tally(count, int((change > 0).sum()), int((change < 0).sum()), estimate(points, variance, count - 1))

@@ -1,0 +1,77 @@
+"""Small plots, as SVG. Titles and legends are left to the page, so that no user's text reaches matplotlib."""
+
+import io
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from babylm.reporting.statistics import Estimate
+
+_COLOURS = ("#4a5568", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a")
+_MOST_POINTS = 400
+_STYLE = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e9ee",
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "babylm",
+}
+
+
+def colour(index: int) -> str:
+    """The first is the baseline's alone."""
+    return _COLOURS[index and 1 + (index - 1) % (len(_COLOURS) - 1)]
+
+
+def _svg(draw: Callable[[Axes], None]) -> bytes:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(4, 2.5))
+        axes = figure.add_axes((0.15, 0.18, 0.81, 0.76))
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.grid(axis="y")
+        axes.set_axisbelow(True)
+        draw(axes)
+        figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return file.getvalue()
+
+
+def curves(lines: Iterable[tuple[str, Mapping[float, float]]], x_label: str = "step") -> bytes:
+    """Each line is a colour and its points."""
+
+    def draw(axes: Axes) -> None:
+        for line_colour, points in lines:
+            xy = np.array(sorted(points.items()), dtype=float)
+            if len(xy) > _MOST_POINTS:
+                xy = np.array([part.mean(axis=0) for part in np.array_split(xy, _MOST_POINTS)])
+            axes.plot(*xy.T, color=line_colour, linewidth=1.2, marker="." if len(xy) < 15 else "", alpha=0.85)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlabel(x_label)
+
+    return _svg(draw)
+
+
+def intervals(columns: Mapping[int, tuple[Estimate, Sequence[float]]], zero_line: bool = False) -> bytes:
+    """For each setting, by its index: an estimate with its interval, and single seeds beside it."""
+
+    def draw(axes: Axes) -> None:
+        for place, (index, (estimate, seeds)) in enumerate(columns.items()):
+            if estimate.low is not None and estimate.high is not None:
+                axes.plot([place] * 2, [estimate.low, estimate.high], "_-", color=colour(index), linewidth=1.5)
+            axes.plot(place, estimate.value, "o", color=colour(index))
+            axes.plot([place + 0.18] * len(seeds), seeds, ".", color=colour(index), alpha=0.6)
+        if zero_line:
+            axes.axhline(0, color=colour(0), linewidth=1, linestyle="--")
+        axes.set_xticks(range(len(columns)), [str(index + 1) for index in columns])
+        axes.set_xlim(-0.6, len(columns) - 0.4)
+        axes.set_xlabel("setting")
+
+    return _svg(draw)

@@ -1,0 +1,74 @@
+"""The report.html of one run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from babylm.files import read_json, write_text
+from babylm.reporting import page, plots
+from babylm.reporting.comparability import direction
+from babylm.reporting.runs import Run, is_finite, is_metric, read_config
+from babylm.reporting.settings import as_text
+from babylm.reporting.tables import Table
+from babylm.reporting.wording import BETTER, number
+
+_FACTS = {
+    "steps": "Steps",
+    "words_seen": "Words seen",
+    "parameters": "Parameters",
+    "train_seconds": "Seconds of training",
+}
+_ORIGINS = ("data_fingerprint", "text_fingerprint", "tokenizer_fingerprint", "git_commit")
+
+
+def write_run_report(run_dir: Path, summary: dict[str, Any]) -> None:
+    """Write `run_dir/report.html` from the summary and from the files that the folder already holds."""
+    run = Run(run_dir.resolve().name, run_dir, read_config(run_dir), summary)
+    write_text(run_dir / "report.html", page.document(f"Run {run.name}", _parts(run)))
+
+
+def _parts(run: Run) -> Iterator[page.Html]:
+    choices = {key: value for key, value in run.config.items() if key.startswith("choices.") and value}
+    chosen = [f"{key.removeprefix('choices.')}={value}" for key, value in choices.items()]
+    yield page.paragraph(", ".join([*chosen, f"seed={run.seed}"]))
+    yield page.box("warning", run.summary.get("warnings") or ())
+    facts = {title: f"{run.summary[key]:,.0f}" for key, title in _FACTS.items() if is_finite(run.summary.get(key))}
+    yield page.table(Table(list(facts), [list(facts.values())], right=range(len(facts))))
+
+    yield page.heading("Results")
+    rows = []
+    for name, value in sorted(run.metrics.items()):
+        start = run.curves.get(name, {}).get(0)
+        rows.append([name, "" if start is None else number(name, start), number(name, value), BETTER[direction(name)]])
+    yield page.table(Table(["Metric", "Untrained", "Final", ""], rows, right=(1, 2)))
+    if is_finite(entropy := run.summary.get("unigram_entropy")):
+        yield page.paragraph(f"Knowing only how frequent each token is gives a loss of {entropy:.3f} nats.")
+
+    yield page.heading("Curves")
+    names = [name for name, points in run.curves.items() if name != "words_seen" and len(points) > 1]
+    names.sort(key=lambda name: (not is_metric(name), name))
+    yield page.plots({name: plots.curves([(plots.colour(2), run.curves[name])]) for name in names})
+    if not names:
+        yield page.paragraph("No metric was logged more than once.")
+
+    yield from _subtasks(run.folder / "evaluation" / "details.json")
+    yield page.heading("How it was made")
+    settings = [[key, as_text(value)] for key, value in run.config.items() if not key.startswith("choices.")]
+    yield page.folded("Settings", page.table(Table(["Key", "Value"], settings)))
+    origins = {key: run.summary[key] for key in _ORIGINS if run.summary.get(key)} | run.summary.get("versions", {})
+    rows = [[key, as_text(value)] for key, value in origins.items()]
+    yield page.folded("Data and versions", page.table(Table(["Key", "Value"], rows)))
+
+
+def _subtasks(path: Path) -> Iterator[page.Html]:
+    if not path.exists():
+        return
+    yield page.heading("Evaluation")
+    yield page.paragraph("The 95% intervals are over items. They leave out the noise between seeds.")
+    for task, details in read_json(path)["tasks"].items():
+        rows = [
+            [name, f"{part['items']:,}", f"{part['score']:.1f}", f"[{part['low']:.1f}, {part['high']:.1f}]"]
+            for name, part in [(f"{task} ({details['backend']})", details), *details["subtasks"].items()]
+        ]
+        table = page.table(Table(["Task", "Items", "Score", "95% interval"], rows, right=(1, 2, 3)))
+        yield table if len(rows) <= 12 else page.folded(f"{rows[0][0]}: {rows[0][2]}", table)

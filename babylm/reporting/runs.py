@@ -1,0 +1,155 @@
+"""Finds run folders and reads them."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from babylm.console import warn
+from babylm.errors import UserError, require
+from babylm.files import read_json
+from babylm.trees import flatten
+
+_FORMAT_VERSION = 1
+_SIGNS_OF_A_RUN = ("summary.json", "config.yaml", "error.txt")
+
+
+class NewerFormatError(UserError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    folder: Path
+    # With dotted keys.
+    config: dict[str, Any]
+    summary: dict[str, Any]
+
+    @property
+    def seed(self) -> str:
+        return str(self.config.get("seed"))
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The final figures that say how good the model is."""
+        return {name: float(value) for name, value in self.summary.items() if is_metric(name) and is_finite(value)}
+
+    @cached_property
+    def curves(self) -> dict[str, dict[float, float]]:
+        """For each logged figure, its value by step."""
+        curves: dict[str, dict[float, float]] = defaultdict(dict)
+        path, unreadable = self.folder / "metrics.jsonl", 0
+        for line in filter(bytes.strip, path.read_bytes().splitlines()) if path.exists() else ():
+            try:
+                row = json.loads(line)
+                step = float(row.pop("step"))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                unreadable += 1
+                continue
+            for name, value in row.items():
+                if is_finite(value):
+                    curves[name][step] = value
+        if unreadable:
+            warn(f"{path}: the curves leave out {counted(unreadable, 'unreadable line')}.")
+        return dict(curves)
+
+    def scored_on(self, task: str) -> dict[str, str]:
+        """The folder, fingerprint and backend behind `eval/<task>`."""
+        return (self.summary.get("evaluation") or {}).get(task, {})
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    reason: str
+
+
+def is_metric(name: str) -> bool:
+    return name.startswith(("eval/", "valid/")) or name == "train/loss"
+
+
+def is_finite(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def natural_order(text: str) -> list[Any]:
+    """A sort key under which seed=2 comes before seed=10."""
+    return [float(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", text))]
+
+
+def is_run_folder(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _SIGNS_OF_A_RUN)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from None
+    require(isinstance(content, dict), f"{path} holds no settings.")
+    return content
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return flatten(read_yaml(folder / "config.yaml"))
+
+
+def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
+    """The finished runs at any depth under the folders, and the other runs with what is wrong with them."""
+    runs, left_out = [], []
+    visited: set[Path] = set()
+    for root in roots:
+        require(root.is_dir(), f"runs={root} is not a folder. Name the folder of a sweep.")
+        for folder in _run_folders(root, visited):
+            name = str(folder if len(roots) > 1 or folder == root else folder.relative_to(root))
+            try:
+                runs.append(_read_run(name, folder))
+            except NewerFormatError:
+                raise
+            except UserError as error:
+                left_out.append(LeftOut(name, str(error)))
+            except OSError as error:
+                left_out.append(LeftOut(name, f"{error.filename}: {error.strerror}."))
+    return runs, left_out
+
+
+def _run_folders(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    if is_run_folder(folder):
+        yield folder
+        if (folder / "summary.json").exists():
+            return
+    for name in sorted(os.listdir(folder), key=natural_order):
+        if not name.startswith(".") and name != "wandb" and (folder / name).is_dir():
+            yield from _run_folders(folder / name, visited)
+
+
+def _read_run(name: str, folder: Path) -> Run:
+    path = folder / "summary.json"
+    if not path.exists():
+        if (folder / "error.txt").exists():
+            lines = (folder / "error.txt").read_text(encoding="utf-8", errors="replace").strip().split("\n")
+            cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
+            raise UserError(f"failed: {cause[:300]}")
+        raise UserError("unfinished: it is still running, or its command has to be run again.")
+    summary = read_json(path)
+    require(isinstance(summary, dict), f"{path} is not the summary of a run.")
+    version = summary.get("format_version", _FORMAT_VERSION)
+    if is_finite(version) and version > _FORMAT_VERSION:
+        raise NewerFormatError(f"{path} has format {version}, from a newer babylm. Upgrade babylm to read it.")
+    return Run(name, folder, read_config(folder), summary)

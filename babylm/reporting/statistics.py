@@ -1,0 +1,70 @@
+"""Means and differences over seeds, with 95% intervals from Student's t."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its interval and its two-sided p against zero, where the noise could be measured."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+
+
+@dataclass(frozen=True)
+class Difference:
+    estimate: Estimate
+    # The number of seeds that were paired; 0 for Welch's test.
+    pairs: int = 0
+
+
+def estimate(value: float, variance: float, freedom: float) -> Estimate:
+    """`variance` is that of the value itself. Without any, there is no noise to judge the value by."""
+    error = math.sqrt(variance)
+    if freedom <= 0 or error <= 1e-9 * abs(value):
+        return Estimate(float(value))
+    half = stdtrit(freedom, 1 - ALPHA / 2) * error
+    p = 2 * stdtr(freedom, -abs(value) / error)
+    return Estimate(float(value), float(value - half), float(value + half), float(p))
+
+
+def _variance_of_mean(values: Sequence[float]) -> float:
+    return float(np.var(values, ddof=1)) / len(values) if len(values) > 1 else 0.0
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    return estimate(float(np.mean(values)), _variance_of_mean(values), len(values) - 1)
+
+
+def difference(values: Mapping[str, float], baseline: Mapping[str, float]) -> Difference:
+    """`values` minus `baseline`, both by seed. Paired if most seeds of the smaller side are on both."""
+    shared = [seed for seed in values if seed in baseline]
+    fewest = min(len(values), len(baseline))
+    if len(shared) > max(1, fewest / 2):
+        paired = mean([values[seed] - baseline[seed] for seed in shared])
+        # Scores on few items can differ by the very same amount for every seed, which proves nothing.
+        if paired.p is not None or paired.value == 0:
+            return Difference(paired, len(shared))
+    sides = [list(values.values()), list(baseline.values())]
+    gap = float(np.mean(sides[0]) - np.mean(sides[1]))
+    variances = [_variance_of_mean(side) for side in sides]
+    if fewest < 2 or not any(variances):
+        return Difference(Estimate(gap))
+    freedom = sum(variances) ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, sides, strict=True))
+    return Difference(estimate(gap, sum(variances), freedom))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false claim among them all is at most the level used."""
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist()

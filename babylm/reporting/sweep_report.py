@@ -1,0 +1,89 @@
+"""From folders of runs to the report: in the terminal and as files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from babylm.console import console, note, warn
+from babylm.errors import require
+from babylm.files import write_text
+from babylm.reporting import sweep_tables
+from babylm.reporting.comparison import Comparison, compare
+from babylm.reporting.items import ItemComparison, compare_items
+from babylm.reporting.runs import counted, find_runs, is_run_folder
+from babylm.reporting.sweep_page import sweep_page
+from babylm.reporting.tables import as_latex, as_markdown, for_terminal, markdown_text, one_line
+
+
+def write_sweep_report(
+    folders: Sequence[Path],
+    output_dir: Path | None = None,
+    baseline: Sequence[str] = (),
+    order: Mapping[str, Sequence[str]] | None = None,
+) -> Comparison:
+    """Compare the runs under `folders`.
+
+    baseline: values that name a setting. Among those that fit, it is the first by `order`.
+    order: for some keys, their values in the order to show them in.
+    """
+    require(folders, "runs is empty. Name the folder of a sweep.")
+    runs, left_out = find_runs(folders)
+    where = ", ".join(map(str, folders))
+    require(runs or left_out, f"runs={where} holds no run: no folder in it has a config.yaml or a summary.json.")
+    if not runs:
+        for run in left_out:
+            warn(one_line(f"Left out {run.name}, {run.reason}"))
+    require(runs, f"runs={where} holds no finished run, only {counted(len(left_out), 'other')}.")
+    if output_dir is None:
+        output_dir = folders[0] / "report" if is_run_folder(folders[0]) else folders[0]
+    require(not output_dir.is_file(), f"output_dir={output_dir} is a file. Name a folder.")
+    require(
+        not is_run_folder(output_dir),
+        f"output_dir={output_dir} is a run's folder, which has a report.html of its own. Name another.",
+    )
+
+    comparison = compare(runs, left_out, baseline, order)
+    items, item_warnings = compare_items(comparison)
+    comparison = replace(comparison, warnings=[*comparison.warnings, *item_warnings])
+    title = f"Comparison of {', '.join(folder.resolve().name for folder in folders)}"
+    table = sweep_tables.whole_table(comparison)
+    remarks = [
+        sweep_tables.overview(comparison),
+        sweep_tables.method(comparison),
+        *sweep_tables.notices(comparison),
+    ]
+    files = {
+        "report.html": sweep_page(title, comparison, items),
+        "results.csv": sweep_tables.results_csv(comparison),
+        "results.md": as_markdown(table) + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks),
+        "results.tex": as_latex(table, remarks),
+    }
+    # An empty one replaces that of an earlier report.
+    if items or (output_dir / "items.csv").exists():
+        files["items.csv"] = sweep_tables.items_csv(items)
+    for name, content in files.items():
+        write_text(output_dir / name, content)
+    _show(comparison, items)
+    note(one_line(f"Wrote {output_dir / 'report.html'}, and beside it {', '.join(list(files)[1:])}."))
+    return comparison
+
+
+def _show(comparison: Comparison, items: Sequence[ItemComparison]) -> None:
+    def title(text: str) -> None:
+        console.print(f"\n{one_line(text)}", style="bold")
+
+    note(one_line(sweep_tables.overview(comparison)))
+    for metric, results in comparison.by_metric.items():
+        title(sweep_tables.metric_title(metric))
+        console.print(for_terminal(sweep_tables.metric_table(results)))
+    console.print(f"\n{sweep_tables.method(comparison)}", style="dim")
+    if items:
+        title("Item by item")
+        console.print(for_terminal(sweep_tables.items_table(items)))
+        console.print(f"\n{sweep_tables.ITEMS_NOTE}", style="dim")
+    title("Verdict")
+    for conclusion in comparison.conclusions():
+        note(one_line(conclusion))
+    for notice in sweep_tables.notices(comparison):
+        warn(one_line(notice))
+    note("")

@@ -1,0 +1,82 @@
+"""A table of text, for the terminal, Markdown, LaTeX and CSV. In each of them, a cell stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from babylm.console import printable
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    # After a line break, these would be read as its options.
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+)
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|(?<=\])\(|^#")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    # The columns that hold numbers.
+    right: Sequence[int] = ()
+
+
+def one_line(text: str) -> str:
+    """Text with control characters and the undecodable bytes of file names spelt out."""
+    return re.sub(r"[\n\t]", " ", printable(text)).encode(errors="backslashreplace").decode()
+
+
+def for_terminal(table: Table) -> RichTable:
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(table.header):
+        shown.add_column(Text(one_line(name)), justify="right" if index in table.right else "left", overflow="fold")
+    for row in table.rows:
+        shown.add_row(*(Text(one_line(cell)) for cell in row))
+    return shown
+
+
+def markdown_text(text: str) -> str:
+    escaped = _MARKDOWN_SPECIAL.sub(lambda match: f"\\{match[0]}", one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = ([markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
+    rule = ["---:" if index in table.right else "---" for index in range(len(header))]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+
+
+def as_latex(table: Table, comments: Iterable[str] = ()) -> str:
+    def line(row: Sequence[str]) -> str:
+        cells = [one_line(cell).translate(_LATEX) for cell in row]
+        cells = [cell.replace("-", "$-$") if i in table.right else cell for i, cell in enumerate(cells)]
+        return " & ".join(cells) + r" \\"
+
+    columns = "".join("r" if index in table.right else "l" for index in range(len(table.header)))
+    lines = [f"% {one_line(comment)}" for comment in (r"Needs \usepackage{booktabs}.", *comments)]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.header), r"\midrule"]
+    return "\n".join([*lines, *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""])
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        text = one_line(value)
+        # A spreadsheet would run it as a formula.
+        is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+        return f"'{text}" if is_formula else text
+
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows(map(cell, row) for row in (header, *rows))
+    return file.getvalue()
