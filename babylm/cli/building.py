@@ -60,9 +60,7 @@ def convert(value: Any, annotation: Any, key: str) -> Any:
     """`value` as the annotated type, or a message that names `key`."""
     if annotation is inspect.Parameter.empty:
         return value
-    options = pydantic.ConfigDict(
-        arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
+    options = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     try:
         return pydantic.TypeAdapter(tuple[annotation], config=options).validate_python((value,))[0]
     except pydantic.ValidationError as error:

@@ -1,7 +1,6 @@
 """Runs one training job: finds its folder, checks it, prepares, and trains on one rank or several."""
 
 import os
-import random
 import traceback
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -52,9 +51,7 @@ def run_job(hydra_config: DictConfig, job_class: str) -> None:
     except Exception as error:
         _record_failure(folder, error)
         if in_sweep():
-            raise UserError(
-                f"not every job of the sweep finished; the first to fail was {folder.path}."
-            ) from error
+            raise UserError(f"not every job of the sweep finished; the first to fail was {folder.path}.") from error
         raise
 
 
@@ -114,7 +111,6 @@ def _train(job: Job, run: "Run", config: dict[str, Any]) -> None:
         if run.is_first_rank:
             run.tracker.start(run.folder.path, config)
         torch.manual_seed(derive_seed(run.seed, "initial weights"))
-        random.seed(run.seed)
         summary = job.train()
         if run.is_first_rank:
             from babylm.reporting.run_page import write_run_report

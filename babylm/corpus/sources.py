@@ -56,6 +56,7 @@ class Source:
 
     def __init__(self, name: str, scanned: Scan, chosen: np.ndarray | None = None) -> None:
         self.name = name
+        self.words = int((scanned.words if chosen is None else scanned.words[chosen]).sum())
         self._scan = scanned
         self._chosen = None if chosen is None or chosen.all() else chosen
         choice = None if self._chosen is None else hashlib.sha256(self._chosen.tobytes()).hexdigest()

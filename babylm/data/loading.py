@@ -29,9 +29,7 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def step_loader(
-    batch_at: Callable[[int], Any], trainer: lightning.Trainer, num_workers: int = 0
-) -> DataLoader:
+def step_loader(batch_at: Callable[[int], Any], trainer: lightning.Trainer, num_workers: int = 0) -> DataLoader:
     """Yields `batch_at(n)` for each step that `trainer` has yet to do: resuming replays nothing."""
     return DataLoader(
         _Steps(batch_at),

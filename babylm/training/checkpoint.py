@@ -46,9 +46,7 @@ class SafeCheckpointIO(CheckpointIO):
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
 
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: Any = None
-    ) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         return read_checkpoint(Path(path))
 
     def remove_checkpoint(self, path: Any) -> None:

@@ -35,9 +35,7 @@ class Placement:
 
 def place(settings: TrainerSettings) -> Placement:
     gpus = torch.cuda.device_count()
-    accelerator = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(
-        settings.accelerator, settings.accelerator
-    )
+    accelerator = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(settings.accelerator, settings.accelerator)
     available = {"cuda": gpus > 0, "mps": torch.backends.mps.is_available()}.get(accelerator, True)
     require(available, f"trainer.accelerator={settings.accelerator}, but torch finds no such device.")
     placement = _launched(settings, accelerator) or _standalone(settings, accelerator)

@@ -26,9 +26,7 @@ def _commit() -> str | None:
     try:
         if (root / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.run(
-                command, cwd=root, capture_output=True, text=True, check=True
-            ).stdout.strip()
+            return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.strip()
         origin = json.loads(metadata.distribution("babylm").read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id")
     except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):

@@ -14,10 +14,10 @@ import torch.distributed as distributed
 from lightning.pytorch.strategies import DDPStrategy
 
 from babylm.console import note
+from babylm.training.callbacks.measuring import MeasuringCallback
 from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.callbacks.progress import ProgressCallback
 from babylm.training.callbacks.saving import SavingCallback
-from babylm.training.callbacks.validation import ValidationCallback
 from babylm.training.checkpoint import SafeCheckpointIO
 from babylm.training.module import Optimization, StepModule
 from babylm.training.optimizers.recipe import OptimizerRecipe
@@ -46,9 +46,7 @@ class Run:
         return self.placement.rank == 0
 
     def optimization(self, total_steps: int) -> Optimization:
-        return Optimization(
-            self.optimizer, self.schedule, total_steps, self.seed, self.trainer.gradient_clip_val
-        )
+        return Optimization(self.optimizer, self.schedule, total_steps, self.seed, self.trainer.gradient_clip_val)
 
     def fit(
         self,
@@ -58,9 +56,14 @@ class Run:
         callbacks: Sequence[lightning.Callback] = (),
     ) -> dict[str, Any]:
         """Train or continue to the last step, and return the summary. `callbacks` run first after each step."""
+
+        def validate() -> dict[str, float]:
+            with trainer.precision_plugin.forward_context():
+                return module.validate()
+
         metrics = MetricsCallback(self.folder, self.tracker, Interval(self.trainer.log_every_n_steps))
         shared = [
-            ValidationCallback(self.validation),
+            MeasuringCallback(validate, lambda done: done == 0 or self.validation.is_due(done, module.total_steps)),
             metrics,
             ProgressCallback(metrics),
             SavingCallback(self.folder, self.checkpoint, data_fingerprint),
@@ -90,9 +93,7 @@ class Run:
             self.folder.rewrite_metrics([*earlier, last | metrics])
             self.tracker.log({axis: last[axis] for axis in ("step", "words_seen") if axis in last} | metrics)
 
-    def _lightning_trainer(
-        self, module: StepModule, callbacks: list[lightning.Callback]
-    ) -> lightning.Trainer:
+    def _lightning_trainer(self, module: StepModule, callbacks: list[lightning.Callback]) -> lightning.Trainer:
         placement, precision = self.placement, self.trainer.precision
         if placement.accelerator == "cuda":
             torch.set_float32_matmul_precision("high")

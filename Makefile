@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+COMPAT := .venv-compat
+BIN := $(VENV)/bin
+
+.PHONY: run test test-compat bench
+
+run: $(VENV)/.installed
+	$(BIN)/python -m babylm.train masking=amlm objective=gpt_bert
+
+test: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy babylm
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-compat: $(VENV)/.installed-dev $(COMPAT)/.installed
+	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ $(VENV)/.installed
+
+# The transformers of the official scorer, with neither babylm nor morfessor.
+$(COMPAT)/.installed: constraints.txt
+	$(PYTHON) -m venv $(COMPAT)
+	$(COMPAT)/bin/pip install -q -c constraints.txt torch transformers==4.51.3
+	touch $@

@@ -1,0 +1,64 @@
+"""Which settings cannot go together, and which would have no effect."""
+
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from babylm.cli.building import build
+from babylm.cli.command import CONF
+from babylm.data.datamodule import TextDataModule
+from babylm.errors import UserError
+from babylm.masking.adaptive import AdaptiveMasker
+from babylm.masking.schedule import RateSchedule
+from babylm.masking.standard import StandardMasker
+from babylm.models.base import Architecture
+from babylm.objectives.base import Objective
+from babylm.training.pretraining import Method
+
+
+def require_fitting_model(objective: Objective, architecture: Architecture, choices: dict[str, str]) -> None:
+    if objective.attention <= architecture.attention:
+        return
+    models = [name for name, other in _options("model").items() if objective.attention <= other.attention]
+    objectives = [name for name, other in _options("objective").items() if other.attention <= architecture.attention]
+    chosen_objective, chosen_model = (f"{group}={choices.get(group)}" for group in ("objective", "model"))
+    raise UserError(
+        f"{chosen_objective} needs {' and '.join(sorted(objective.attention))} attention, which {chosen_model} "
+        f"cannot give. {chosen_objective} fits model={'|'.join(models)}, and {chosen_model} fits "
+        f"objective={'|'.join(objectives)}."
+    )
+
+
+def _options(group: str) -> dict[str, Any]:
+    """The shipped options of a group that need no further setting."""
+    options = {}
+    for file in sorted((CONF / group).glob("*.yaml")):
+        section: Any = OmegaConf.load(file)
+        section.pop("defaults", None)
+        if not OmegaConf.missing_keys(section):
+            options[file.stem] = build(section, group)
+    return options
+
+
+def idle_settings(
+    config: dict[str, Any], method: Method, data: TextDataModule, steps: int, has_tasks: bool
+) -> list[str]:
+    """A sentence for each setting that this run cannot honour. None of them stops it."""
+    sentences = method.objective.idle_settings(data.batches.batch_size, steps)
+    masker, choices = method.masker, config["choices"]
+    if not method.objective.uses_masking:
+        reason = f"has no effect: objective={choices.get('objective')} masks nothing."
+        if not isinstance(masker, StandardMasker):
+            sentences.append(f"masking={choices.get('masking')} {reason}")
+        changed = [key for key, rate in vars(method.rates).items() if rate != getattr(RateSchedule, key)]
+        sentences += [f"masking.{key} {reason}" for key in changed]
+    elif isinstance(masker, AdaptiveMasker) and masker.update_interval >= steps:
+        sentences.append(
+            f"masking={choices.get('masking')} has no effect: a run of {steps} steps is too short for one "
+            f"update at masking.amlm_update_interval={masker.update_interval}."
+        )
+    if data.batches.sampling_alpha != 1 and len(data.corpus.train) == 1:
+        sentences.append("data.sampling_alpha has no effect: the corpus has one source.")
+    if config["evaluation"]["every_steps"] and not has_tasks:
+        sentences.append("evaluation.every_steps has no effect without eval_data.")
+    return sentences

@@ -1,0 +1,53 @@
+"""The table that ends a run."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+
+from babylm.console import console, note, printable
+from babylm.training.run_folder import RunFolder
+
+
+def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
+    rows = folder.read_metrics()
+    table = Table("", "start", "end", box=None, pad_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for name, value in summary.items():
+        if name == "train/loss" or name.startswith(("valid/", "eval/")):
+            first = next((row[name] for row in rows[:1] if name in row), None)
+            table.add_row(printable(name), _figure(name, first), _figure(name, value))
+    if "amlm/updates" in summary:
+        table.add_row("amlm/updates", "0", str(summary["amlm/updates"]))
+    table.add_row("words_seen", "0", f"{summary['words_seen']:,}")
+    console.print("", table, "", sep="\n")
+    note(f"Model:  {folder.model}")
+    note(f"Report: {folder.path / 'report.html'}")
+    note(f"Next:   {_next_command(folder, config, summary)}")
+
+
+def _figure(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.1f}%" if name.startswith("eval/") else f"{value:.3f}"
+
+
+def _next_command(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> str:
+    if config["sweep"]:
+        return f"python -m babylm.report {_argument('runs', folder.path.parent)}"
+    if "evaluation" not in summary:
+        return f"python -m babylm.evaluate {_argument('model_path', folder.path)} eval_data=babylm"
+    if config["eval_data"] is None:
+        return "python -m babylm.train -m masking=standard,amlm seed=1,2,3 run_dir=multirun/first"
+    return f"python -m babylm.export {_argument('checkpoint', folder.path)} output_dir=my-model"
+
+
+def _argument(key: str, path: Path) -> str:
+    """`key=path`, quoted for Hydra and for the shell."""
+    text = printable(str(path))
+    if not re.fullmatch(r"[A-Za-z0-9_./-]+", text):
+        text = '"' + text.replace('"', '\\"').replace("${", "\\${") + '"'
+    return shlex.quote(f"{key}={text}")

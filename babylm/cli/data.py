@@ -1,0 +1,37 @@
+"""Builds the text DataModule from a config."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from omegaconf import DictConfig
+from pydantic import PositiveInt
+
+from babylm.cache import cache_root
+from babylm.cli.building import build, checked, convert, plain
+from babylm.corpus.sources import CorpusSettings
+from babylm.data.datamodule import TextDataModule
+from babylm.data.settings import BatchSettings, WordBudget
+from babylm.data.word_order import KeepOrder
+
+
+def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
+    settings = plain(config)
+    batch_keys = {field.name for field in fields(BatchSettings)}
+    data = settings["data"].items()
+    training_only: dict[str, Any] = {"shuffle": KeepOrder()}
+    if "trainer" in settings:
+        training_only = {
+            "shuffle": build(settings["shuffle"], "shuffle"),
+            "seed": convert(settings["seed"], int, "seed"),
+            "validation_tokens": convert(settings["validation"]["max_tokens"], PositiveInt, "validation.max_tokens"),
+        }
+    return TextDataModule(
+        text=checked(CorpusSettings, {key: value for key, value in data if key not in batch_keys}, "data"),
+        batches=checked(BatchSettings, {key: value for key, value in data if key in batch_keys}, "data"),
+        tokenizer=build(settings["tokenizer"], "tokenizer"),
+        packing=build(settings["packing"], "packing"),
+        budget=checked(WordBudget, settings["budget"], "budget"),
+        cache_root=cache_root(convert(settings["cache_dir"], str | None, "cache_dir")),
+        **training_only,
+    )

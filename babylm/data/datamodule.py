@@ -1,0 +1,125 @@
+"""The LightningDataModule of text: from files through Morfessor and BPE to the batch of each step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import lightning
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from babylm.corpus.mixing import mixed_sizes
+from babylm.corpus.sources import Corpus, CorpusSettings, load_corpus
+from babylm.data.batch import Batch
+from babylm.data.loading import step_loader
+from babylm.data.order import RowOrder
+from babylm.data.packing import Packing, Rows
+from babylm.data.preparation import Prepared, prepare
+from babylm.data.settings import BatchSettings, WordBudget
+from babylm.data.word_order import WordOrder
+from babylm.errors import require
+from babylm.tokenization.recipes import TokenizerRecipe
+
+# Fixed, because the validation masks are drawn per batch and must not depend on a setting.
+_VALIDATION_ROWS = 32
+
+
+@dataclass(eq=False)
+class TextDataModule(lightning.LightningDataModule):
+    text: CorpusSettings
+    tokenizer: TokenizerRecipe
+    packing: Packing
+    shuffle: WordOrder
+    batches: BatchSettings
+    budget: WordBudget
+    cache_root: Path
+    seed: int = 0
+    validation_tokens: int = 32_768
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        require(
+            self.packing.fills_rows or not self.batches.seq_len_schedule,
+            "data.seq_len_schedule keeps the tokens of a step constant, which needs packing=concat.",
+        )
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        corpus = load_corpus(self.text, self.cache_root)
+        words, limit = sum(source.words for source in corpus.train), self.budget.max_corpus_words
+        require(
+            limit is None or words <= limit,
+            f"the corpus has {words:,} words, over budget.max_corpus_words={limit}. "
+            f"To train on a sample of it, set data.max_words={limit}.",
+        )
+        return corpus
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        return prepare(self.corpus, self.tokenizer, self.cache_root)
+
+    @cached_property
+    def order(self) -> RowOrder:
+        return RowOrder(self.prepared.train, self.packing, self.batches, self.seed)
+
+    def prepare_data(self) -> None:
+        """Fill the cache. Any number of processes may call this: one builds, and the rest wait for its lock."""
+        _ = self.prepared
+
+    def source_shares(self) -> list[float]:
+        """Each source's share of the rows of an epoch, after mixing."""
+        rows = self.packing.rows(self.prepared.train, self.batches.max_seq_len)
+        return (mixed_sizes(rows.per_source, self.batches.sampling_alpha) / max(1, len(rows))).tolist()
+
+    def batch_at(self, step: int, total_steps: int) -> Batch:
+        rows, row_ids = self.order.at(step, total_steps)
+        tokens = self._tokens(rows, row_ids)
+        movable = ~np.isin(tokens, self.prepared.vocabulary.special_ids)
+        marks = rows.read(rows.store.marks, row_ids).astype(np.uint8)
+        if (places := self.shuffle.order(row_ids.tolist(), marks, movable)) is not None:
+            tokens = np.take_along_axis(tokens, places, axis=1)
+        return _batch(step, tokens, rows, row_ids)
+
+    def train_dataloader(self) -> DataLoader:
+        assert self.trainer is not None
+        self._total_steps = self.trainer.max_steps
+        return step_loader(self._training_batch, self.trainer, self.batches.num_workers)
+
+    def _training_batch(self, step: int) -> Batch:
+        return self.batch_at(step, self._total_steps)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Where workers are spawned, they get the data without the Trainer."""
+        return {**self.__dict__, "trainer": None}
+
+    @cached_property
+    def validation_sample(self) -> tuple[Rows, np.ndarray]:
+        """Evenly spaced rows of the validation text, at most `validation_tokens` tokens in all."""
+        rows = self.packing.rows(self.prepared.valid, self.batches.max_seq_len, keep_rest=True)
+        require(len(rows), f"data.valid gives no row to validate on ({rows.losses}).")
+        sizes = rows.lengths + rows.bos
+        count = len(rows) if sizes.sum() <= self.validation_tokens else int(self.validation_tokens / sizes.mean())
+        row_ids = np.arange(count) * len(rows) // max(1, count)
+        row_ids = row_ids[np.cumsum(sizes[row_ids]) <= self.validation_tokens]
+        require(len(row_ids), f"validation.max_tokens={self.validation_tokens} is less than one row.")
+        return rows, row_ids[np.argsort(sizes[row_ids], kind="stable")]
+
+    def validation_batches(self, rank: int = 0, world_size: int = 1) -> Iterator[Batch]:
+        """This rank's share of the sample, in order and without repeats. It may be empty."""
+        rows, sample = self.validation_sample
+        for start in range(0, len(sample), _VALIDATION_ROWS)[rank::world_size]:
+            row_ids = sample[start : start + _VALIDATION_ROWS]
+            batch = _batch(start, self._tokens(rows, row_ids), rows, row_ids)
+            yield batch._replace(widths=torch.from_numpy(rows.read(rows.store.widths, row_ids)))
+
+    def _tokens(self, rows: Rows, row_ids: np.ndarray) -> np.ndarray:
+        vocabulary = self.prepared.vocabulary
+        return rows.read(rows.store.tokens, row_ids, vocabulary.bos_id, vocabulary.pad_id)
+
+
+def _batch(number: int, tokens: np.ndarray, rows: Rows, row_ids: np.ndarray) -> Batch:
+    real = rows.real(row_ids)
+    attention_mask = None if real.all() else torch.from_numpy(real)
+    return Batch(number, torch.from_numpy(tokens), attention_mask, int(real.sum()), rows.words(row_ids))

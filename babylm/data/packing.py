@@ -1,0 +1,91 @@
+"""Cuts a token store into rows. Rows are only offsets, so one store serves every packing and length."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from pydantic import PositiveInt
+
+from babylm.data.store import WORD_COUNT, TokenStore
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Stretches of a store, each of which follows a start token if `bos`."""
+
+    store: TokenStore
+    starts: np.ndarray
+    lengths: np.ndarray
+    bos: bool
+    # What did not make it into a row, in words for the log.
+    losses: str
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def real(self, row_ids: np.ndarray) -> np.ndarray:
+        """bool [rows, length], false at the padding up to the longest of these rows."""
+        lengths = self.lengths[row_ids] + self.bos
+        return np.arange(lengths.max()) < lengths[:, None]
+
+    def read(self, array: np.ndarray, row_ids: np.ndarray, start: int = 0, padding: int = 0) -> np.ndarray:
+        """These rows of one of the store's per-token arrays, int64 [rows, length]."""
+        real = self.real(row_ids)
+        offsets = self.starts[row_ids, None] + np.arange(real.shape[1]) - self.bos
+        values = np.where(real, np.asarray(array).take(offsets, mode="clip").astype(np.int64), padding)
+        if self.bos:
+            values[:, 0] = start
+        return values
+
+    def words(self, row_ids: np.ndarray) -> int:
+        """The number of words that begin in these rows."""
+        return int((self.read(self.store.marks, row_ids) & WORD_COUNT).sum())
+
+    @cached_property
+    def per_source(self) -> np.ndarray:
+        """How many rows begin in each source."""
+        ends = np.cumsum([source.tokens for source in self.store.sources])
+        return np.diff(np.searchsorted(self.starts, ends), prepend=0)
+
+
+class Packing(Protocol):
+    @property
+    def fills_rows(self) -> bool:
+        """Whether every row of training has the full length."""
+
+    def rows(self, store: TokenStore, seq_len: int, keep_rest: bool = False) -> Rows:
+        """Rows of at most `seq_len` tokens, the start token included. `keep_rest` is for validation."""
+
+
+@dataclass(frozen=True)
+class ConcatPacking:
+    """All lines as one stream, cut into full rows."""
+
+    bos: bool = True
+    fills_rows = True
+
+    def rows(self, store: TokenStore, seq_len: int, keep_rest: bool = False) -> Rows:
+        total, length = len(store.tokens), seq_len - self.bos
+        rest = 0 if keep_rest else total % length
+        starts = np.arange(0, total - rest, length)
+        return Rows(store, starts, np.minimum(length, total - starts), self.bos, f"the last {rest} tokens dropped")
+
+
+@dataclass(frozen=True)
+class SentencePacking:
+    """One line a row."""
+
+    bos: bool = True
+    min_tokens: PositiveInt = 3
+    fills_rows = False
+
+    def rows(self, store: TokenStore, seq_len: int, keep_rest: bool = False) -> Rows:
+        lengths, longest = np.diff(store.line_starts), seq_len - self.bos
+        kept = lengths >= self.min_tokens
+        excess = np.maximum(lengths[kept] - longest, 0)
+        losses = (
+            f"{np.count_nonzero(~kept):,} lines under {self.min_tokens} tokens skipped, "
+            f"{np.count_nonzero(excess):,} truncated by {excess.sum():,} tokens in all"
+        )
+        return Rows(store, np.asarray(store.line_starts[:-1])[kept], lengths[kept] - excess, self.bos, losses)

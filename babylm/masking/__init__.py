@@ -1,0 +1,1 @@
+"""Which tokens to predict: one file for each strategy."""

@@ -1,0 +1,1 @@
+"""What the model predicts: one file for each objective."""

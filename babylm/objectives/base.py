@@ -1,0 +1,119 @@
+"""The interface of an objective."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from babylm.masking.adaptive import Outcome
+from babylm.masking.base import Masker
+from babylm.masking.corruption import Corruption, Masked
+from babylm.masking.noise import Noise
+from babylm.models.base import Architecture, LanguageModel
+from babylm.tokenization.vocabulary import Vocabulary
+
+NO_TARGET = -100
+
+
+@dataclass(frozen=True)
+class Step:
+    """The rows of one optimizer step over all ranks, and the means to mask them."""
+
+    tokens: Tensor  # int64 [rows, length]
+    attention_mask: Tensor | None  # bool [rows, length]; None without padding
+    number: int  # from 0
+    total: int
+    rate: float
+    noise: Noise
+    masker: Masker
+    corruption: Corruption
+
+    def mask(self, spare_first: bool = False) -> Masked:
+        return self.corruption.apply(self.masker, self.tokens, self.rate, self.noise, spare_first)
+
+    def tokens_or_no_target(self) -> Tensor:
+        if self.attention_mask is None:
+            return self.tokens
+        return self.tokens.masked_fill(~self.attention_mask, NO_TARGET)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A step as the model gets it. Every tensor has one entry a row along its first dimension."""
+
+    inputs: Tensor  # int64 [rows, length]
+    attention_mask: Tensor | None
+    causal: bool | Tensor  # for all rows, or bool [rows]
+    targets: Tensor  # int64 [rows, length], at the positions that predict them; NO_TARGET elsewhere
+    # About what share of the positions has a target. A GPU reserves room for them without counting.
+    density: float = 1.0
+    causal_every: int | None = None  # one row in so many has a target at every position
+    # These are None if nothing is masked. The first two are aligned with the targets.
+    was_masked: Tensor | None = None
+    showed_mask: Tensor | None = None
+    maskable: Tensor | None = None
+
+    def rows(self, start: int, stop: int) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        sliced: Any = {name: value[start:stop] for name, value in values.items() if isinstance(value, Tensor)}
+        return replace(self, **sliced)
+
+    def counts(self) -> Tensor:
+        """The number of scored positions for each of the objective's losses."""
+        return (self.targets != NO_TARGET).sum()[None]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    z_loss: float = 0.0
+    wants_outcome: bool = False
+    # Keep shapes independent of the masks, so that a GPU is never waited for.
+    static_shapes: bool = False
+
+
+class Result(NamedTuple):
+    losses: Tensor  # [terms], each summed over its scored positions
+    penalty: Tensor | float  # summed over the first term's positions; optimised but not reported
+    outcome: Outcome | None
+
+
+class Objective(ABC):
+    attention: ClassVar[frozenset[str]]  # "causal", "bidirectional" or both
+    scorer: ClassVar[str]  # the evaluation backend that suits its models
+    uses_masking: ClassVar[bool]
+    # The names of its losses in validation.
+    metrics: ClassVar[tuple[str, ...]] = ("valid/masked_loss",)
+    # Their weights in training.
+    weights: tuple[float, ...] = (1.0,)
+
+    @abstractmethod
+    def examples(self, step: Step) -> Examples: ...
+
+    @abstractmethod
+    def loss(self, model: Any, examples: Examples, scoring: Scoring) -> Result:
+        """`model` is what `build` returned, and `examples` are some rows of a step."""
+
+    def validators(self) -> Sequence["Objective"]:
+        """The objectives whose losses validate this one's model."""
+        return [self]
+
+    def build(self, architecture: Architecture, vocabulary: Vocabulary, max_seq_len: int) -> nn.Module:
+        """Everything that is trained."""
+        return architecture.build(vocabulary, max_seq_len, attention=self.attention)
+
+    def exported(self, model: Any) -> LanguageModel:
+        """The part of `build`'s result that users get."""
+        return model
+
+    def idle_settings(self, batch_size: int, total_steps: int) -> list[str]:
+        """Sentences about settings that cannot take their full effect in such a run."""
+        return []
+
+
+def shift_left(values: Tensor, steps: int, fill: int | bool) -> Tensor:
+    """Put what is at position i + `steps` at position i."""
+    kept = values[:, steps:]
+    return torch.cat([kept, values.new_full((len(values), values.shape[1] - kept.shape[1]), fill)], dim=1)

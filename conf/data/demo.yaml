@@ -1,0 +1,2 @@
+# A small synthetic corpus with its own minimal pairs. It needs no download.
+name: demo

@@ -1,0 +1,2 @@
+_target_: babylm.masking.span.SpanMasker
+max_span_len: 3

@@ -1,0 +1,2 @@
+_target_: babylm.objectives.rtd.Rtd
+discriminator_weight: 50

@@ -1,0 +1,23 @@
+# Shared by the commands that read a corpus.
+data:
+  train: null  # a file, folder, glob or list; replaces the corpus that data=... names
+  valid: null  # the same; without it, valid_share of each source is held out
+  valid_share: 0.02
+  text_field: text  # the column of JSON Lines, CSV, TSV and Parquet files
+  encoding: null  # needed for anything but UTF-8, and UTF-16 with a BOM
+  max_line_bytes: 134217728
+  max_words: null  # train on a sample of this many words at most
+  sample_seed: 0  # of that sample
+  sampling_alpha: 1.0  # under 1 evens out the sources
+  max_seq_len: 128
+  seq_len_schedule: []  # shorter rows first, such as [[32,0.5],[64,0.8]]: [length, until this share of the run]
+  batch_size: ${if_demo:16,32}  # rows of max_seq_len in a step, over all devices
+  micro_batch_size: null  # rows in one forward pass; changes memory, not results
+  num_workers: 0
+
+budget:
+  max_corpus_words: null  # refuse a larger corpus
+  max_words_seen: null  # shorten the run so that it sees no more
+  milestones: true  # export the model at 1M, 2M, ... words seen
+
+eval_data: null  # a folder of tasks, or babylm for the official sets; the demo brings its own

@@ -1,0 +1,39 @@
+defaults:
+  - run
+  - text
+  - _self_
+  - data: demo
+  - tokenizer: morfessor_bpe
+  - packing: concat
+  - shuffle: none
+  - masking: standard
+  - objective: gpt_bert
+  - model: tiny
+  - optimizer: lamb
+  - logger: wandb
+  - experiment: null
+
+masking:
+  mask_ratio: 0.30  # at the first step
+  mask_ratio_end: 0.15  # at the last
+
+z_loss: 0.0  # the weight of each scored position's squared log-sum-exp
+ema_decay: null  # such as 0.999: validate and export a moving average of the weights
+
+trainer:
+  max_epochs: ${if_demo:4,10}
+  compile: auto  # on a GPU, when all rows are full
+
+validation:
+  max_tokens: 32768  # a fixed sample of the validation text
+
+evaluation:
+  every_steps: null  # it always happens at the end
+
+hydra:
+  help:
+    header: |-
+      Prepares a corpus, trains a language model, scores it and exports it.
+
+      == Groups (choose with group=option) ==
+      $APP_CONFIG_GROUPS
