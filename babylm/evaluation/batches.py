@@ -61,9 +61,7 @@ def row_batches(
         step = max(1, batch_tokens // width)
         for start in range(0, len(rows), step):
             part = slice(*np.searchsorted(positions, [start * width, (start + step) * width]))
-            yield Batch(
-                rows[start : start + step], positions[part] - start * width, targets[part], owners[part]
-            )
+            yield Batch(rows[start : start + step], positions[part] - start * width, targets[part], owners[part])
 
 
 def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ def download_official(name: str, cache_root: Path) -> Path:
     root = download_dataset(_REPOSITORY, patterns, cache_root, "eval_data") / folder
     if absent := [task for task in ("ewok", "global_piqa") if not any(root.glob(f"{task}*"))]:
         note(
-            f"{_REPOSITORY} has no readable files for {' or '.join(absent)}. To score them, make their folders "
-            "with the challenge's scripts (github.com/babylm-org/babylm-eval) and give these as eval_data."
+            f"{_REPOSITORY} has no readable files for {' or '.join(absent)}. To score them, make their "
+            "folders with the challenge's scripts (github.com/babylm-org/babylm-eval) and set eval_data."
         )
     return root

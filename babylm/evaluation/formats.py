@@ -50,16 +50,15 @@ class Row:
 
     def label(self, name: str, default: str | None = None) -> str:
         """A field that names a group. It may be a number, and with a default it may be absent."""
-        value = self.fields.get(name)
+        spellings = (value for key, value in self.fields.items() if key.strip().lower() == name.lower())
+        value = self.fields[name] if name in self.fields else next(spellings, None)
         if isinstance(value, int | float):
             return str(value)
         if default is not None and (value is None or not str(value).strip()):
             return default
-        return self.text(name).strip()
+        return self.checked_text(name, value).strip()
 
-    def item(
-        self, prefixes: list[str], completions: list[str], subtask: str, phenomenon: str | None = None
-    ) -> Item:
+    def item(self, prefixes: list[str], completions: list[str], subtask: str, phenomenon: str | None = None) -> Item:
         sentences = tuple(prefix + end for prefix, end in zip(prefixes, completions, strict=True))
         return Item(self.path, self.line, sentences, tuple(completions), subtask, phenomenon or subtask)
 
@@ -126,9 +125,7 @@ def _comps(row: Row) -> Item:
 
 def _global_piqa(row: Row) -> Item:
     filled = (name for name, value in row.fields.items() if value not in (None, ""))
-    numbers = sorted(
-        {"0", "1"} | {name[8:] for name in filled if re.fullmatch(r"solution\d+", name)}, key=int
-    )
+    numbers = sorted({"0", "1"} | {name[8:] for name in filled if re.fullmatch(r"solution\d+", name)}, key=int)
     label = row.label("label")
     if label not in numbers:
         raise row.refusal(f"label must be the number of a solution ({', '.join(numbers)})")

@@ -93,6 +93,4 @@ def _device(name: str) -> "torch.device":
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError):
-        raise UserError(
-            f"device={name} is not available here. Use auto, cpu, or a GPU such as cuda:0."
-        ) from None
+        raise UserError(f"device={name} is not available here. Use auto, cpu, or a GPU such as cuda:0.") from None

@@ -121,8 +121,7 @@ def _attend_from(positions: Tensor, attention: Any, hidden: Tensor, table: Tenso
     rows, columns = positions // hidden.shape[1], positions % hidden.shape[1]
     normed = _norm(hidden[rows])
     key, value = (
-        part(normed).unflatten(-1, (attention.heads, -1)).transpose(1, 2)
-        for part in (attention.key, attention.value)
+        part(normed).unflatten(-1, (attention.heads, -1)).transpose(1, 2) for part in (attention.key, attention.value)
     )
     # As in generation: one query, and a cache that holds the keys of its whole row.
     cache = SimpleNamespace(update=lambda *_: (key, value))

@@ -75,9 +75,7 @@ class Evaluation:
 
     def write(self, folder: Path, *, model_name: str = "model", revision: str = "main") -> None:
         """Write all files; scores.json comes last, and so marks a finished folder."""
-        rows = (
-            json.dumps(row, ensure_ascii=False) + "\n" for result in self.results for row in result.rows()
-        )
+        rows = (json.dumps(row, ensure_ascii=False) + "\n" for result in self.results for row in result.rows())
         write_text(folder / "items.jsonl", "".join(rows))
         provenance, details = self.provenance, {}
         # The challenge's layout, in which a model's name ends at its last dot.

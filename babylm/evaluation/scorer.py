@@ -87,9 +87,7 @@ class Scorer:
         return min(tokens, logits // vocabulary * (1 if self._backend == "causal" else 8))
 
     def _look_up(self, batch: Batch, forward: Pass) -> Tensor:
-        distinct, inverse = (
-            on_device(a, self._device) for a in np.unique(batch.positions, return_inverse=True)
-        )
+        distinct, inverse = (on_device(a, self._device) for a in np.unique(batch.positions, return_inverse=True))
         logits = forward(batch, distinct)
         rows_in_cache = max(1, 2**18 // logits.shape[1]) if self._device.type == "cpu" else len(logits)
         normalizers = torch.cat([part.logsumexp(dim=1) for part in logits.split(rows_in_cache)])

@@ -83,9 +83,7 @@ def _score_share(
     batch_tokens: int | None,
 ) -> _Share:
     rank, ranks = shard
-    encode = partial(
-        encode_items, tokenizer, context=context_length(model), shifted=backend in ("causal", "mntp")
-    )
+    encode = partial(encode_items, tokenizer, context=context_length(model), shifted=backend in ("causal", "mntp"))
     # All tasks are checked before the first is scored.
     encoded = []
     for task in tasks:
@@ -104,9 +102,7 @@ def _score_share(
             if not distinct:
                 continue
             line = bar.add_task(f"Scoring {task.name}", total=sum(len(c.scored) for c in distinct))
-            sums = dict(
-                zip(distinct, scorer.score(distinct, partial(bar.advance, line)).tolist(), strict=True)
-            )
+            sums = dict(zip(distinct, scorer.score(distinct, partial(bar.advance, line)).tolist(), strict=True))
             for index, item in items.items():
                 found[index] = [sums[c] / (len(c.scored) if task.kind == "global_piqa" else 1) for c in item]
                 if not all(map(math.isfinite, found[index])):

@@ -44,9 +44,7 @@ def locate(model_path: str, revision: str | None = None) -> Location:
     path = Path(model_path).expanduser()
     if not path.exists():
         # outputs/typo is a wrong path, but babylm/name is a Hub id even beside the package's folder.
-        in_folder = (
-            len(path.parts) > 1 and path.parent.is_dir() and not (path.parent / "__init__.py").exists()
-        )
+        in_folder = len(path.parts) > 1 and path.parent.is_dir() and not (path.parent / "__init__.py").exists()
         require(
             re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model_path, re.ASCII) and not in_folder,
             f"model_path={model_path} does not exist. Give a run folder, a model folder or a Hub id.",
@@ -71,18 +69,14 @@ def locate(model_path: str, revision: str | None = None) -> Location:
     return Location(path, whole.parent.name if whole.name == "model" else whole.name, "main")
 
 
-def load_subject(
-    location: Location, backend: str | None = None, *, trust_remote_code: bool = False
-) -> Subject:
+def load_subject(location: Location, backend: str | None = None, *, trust_remote_code: bool = False) -> Subject:
     """Without `backend`, the export's own is taken, or the one that suits the architecture."""
     from huggingface_hub import snapshot_download
     from transformers import PretrainedConfig
 
     source = location.source
     options = {} if isinstance(source, Path) else {"revision": location.revision}
-    unknown = (
-        "is no folder, and the Hub does not give it. Check the name, the revision, your login and network"
-    )
+    unknown = "is no folder, and the Hub does not give it. Check the name, the revision, your login and network"
     with _explained(source, "cannot be read" if isinstance(source, Path) else unknown):
         config = PretrainedConfig.get_config_dict(str(source), **options)[0]
         if "babylm_backend" in config and not isinstance(source, Path):
@@ -103,9 +97,7 @@ def _load_export(folder: Path, trained: str, backend: str | None) -> Subject:
     return Subject(model, load_tokenizer(folder), backend)
 
 
-def _load_foreign(
-    source: str, config: dict[str, Any], backend: str | None, options: dict[str, Any]
-) -> Subject:
+def _load_foreign(source: str, config: dict[str, Any], backend: str | None, options: dict[str, Any]) -> Subject:
     import torch
     import transformers
     from transformers.models.auto.tokenization_auto import get_tokenizer_config
@@ -125,9 +117,7 @@ def _load_foreign(
         )
         warn(f"{source} brings its own code, but transformers' code for its type is used. {advice}")
     backend = backend or _backend_of(config)
-    require(
-        backend, f"the architecture of {source} does not tell how to score it. Set backend=causal or mlm."
-    )
+    require(backend, f"the architecture of {source} does not tell how to score it. Set backend=causal or mlm.")
     assert backend is not None
     auto_class = getattr(transformers, _AUTO_CLASSES[KIND_OF_BACKEND[backend]])
     dtype_key = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"

@@ -1,0 +1,42 @@
+"""Public models against the log-probabilities that the challenge's own scorer gave them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from babylm.evaluation.scoring import evaluate
+from babylm.evaluation.subject import load_subject, locate
+from tests.evaluation.support import flat_scores, load
+
+GPT2, DISTILBERT = "openai-community/gpt2", "distilbert/distilbert-base-uncased"
+
+
+def compare(real_data, model, backend, folder, stride=1):
+    """The largest difference of a candidate's score, and the task's score on the compared rows."""
+    file = real_data / "eval/official_scores" / f"{model.split('/')[1]}.{backend}.{folder}.jsonl"
+    rows = [json.loads(line) for line in file.read_text().splitlines()][::stride]
+    (task,) = load(real_data / "eval/fast" / folder)
+    items = {(item.path.name, item.line): item for item in task.items}
+    task = replace(task, items=[items[row["file"], row["line"]] for row in rows])
+    subject = load_subject(locate(model))
+    assert subject.backend == backend
+    evaluation = evaluate(subject.model, subject.tokenizer, backend, [task])
+    official = [value for row in rows for value in row["log_probs"]]
+    difference = max(abs(a - b) for a, b in zip(flat_scores(evaluation), official, strict=True))
+    return difference, evaluation.scores[task.name]
+
+
+@pytest.mark.parametrize(
+    ("folder", "official"),
+    [("blimp_fast", 79.60), ("supplement_fast", 58.33), ("entity_tracking_fast", 19.05)],
+)
+def test_gpt2_gets_the_official_values_on_every_row(real_data, folder, official):
+    difference, score = compare(real_data, GPT2, "causal", folder)
+    assert difference < 0.01
+    assert score == pytest.approx(official, abs=0.005)
+
+
+def test_distilbert_gets_the_official_values_on_every_tenth_row(real_data):
+    difference, _ = compare(real_data, DISTILBERT, "mlm", "blimp_fast", stride=10)
+    assert difference < 0.01
