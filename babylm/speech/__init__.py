@@ -1,0 +1,1 @@
+"""Joint speech and text to text: one model that recognises and translates."""

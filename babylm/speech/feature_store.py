@@ -1,0 +1,87 @@
+"""Features of many recordings in one memory-mapped file, computed once."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from babylm.cache import cached, fingerprint
+from babylm.console import note, progress_bar, warn
+from babylm.errors import UserError
+from babylm.files import read_json, write_json
+from babylm.speech.audio import BadAudio, read_bytes, read_features
+from babylm.speech.features import MEL_BINS
+from babylm.speech.manifest import Recording, Utterance
+
+_FORMAT_VERSION = 1
+
+
+class FeatureStore:
+    """Row i belongs to recording i; a bad one has no frames, and is in `problems`. Pickles as a path."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        facts = read_json(folder / "facts.json")
+        self.highest_rate: int = facts["highest_rate"]
+        self.problems: dict[int, str] = dict(facts["problems"])
+        self.lengths: np.ndarray = np.load(folder / "lengths.npy")
+        self._ends = np.cumsum(self.lengths)
+        self._frames = np.empty((0, MEL_BINS), np.float16)
+        if self.lengths.any():
+            self._frames = np.memmap(folder / "frames.f16", np.float16, "r").reshape(-1, MEL_BINS)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return FeatureStore, (self.folder,)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        end = self._ends[row]
+        return np.array(self._frames[end - self.lengths[row] : end], np.float32)
+
+
+def write_features(folder: Path, recordings: Sequence[Recording], rate_limit: int) -> None:
+    lengths, problems, highest_rate = np.zeros(len(recordings), np.int64), [], 0
+    with (folder / "frames.f16").open("wb") as frames, progress_bar() as bar:
+        for row in bar.track(range(len(recordings)), description="Features"):
+            try:
+                features, rate = read_features(recordings[row], rate_limit)
+            except BadAudio as problem:
+                problems.append((row, str(problem)))
+                continue
+            frames.write(features.astype(np.float16).tobytes())
+            lengths[row], highest_rate = len(features), max(highest_rate, rate)
+    np.save(folder / "lengths.npy", lengths)
+    write_json(folder / "facts.json", {"highest_rate": highest_rate, "problems": problems})
+
+
+def cached_features(recordings: Sequence[Recording], rate_limit: int, cache_root: Path) -> FeatureStore:
+    """The store's folder is named by a fingerprint of the recordings' content."""
+
+    def build(folder: Path) -> None:
+        note(f"Computing the features of {len(recordings):,} recordings")
+        write_features(folder, recordings, rate_limit)
+
+    key = fingerprint(_FORMAT_VERSION, rate_limit, [_digest(recording) for recording in recordings])
+    return FeatureStore(cached(cache_root, "speech_features", key, build))
+
+
+def _digest(recording: Recording) -> str:
+    try:
+        return hashlib.sha256(read_bytes(recording)).hexdigest()
+    except BadAudio as problem:
+        return str(problem)
+
+
+def report_bad_audio(parts: Sequence[tuple[Sequence[Utterance], FeatureStore]], skip: bool, skip_key: str) -> int:
+    """List every bad recording at once: as an error, or with `skip` as a warning. Return their number."""
+    lines: dict[str, None] = {}
+    for utterances, store in parts:
+        for row, problem in store.problems.items():
+            place = f"{utterances[row].place}: " if utterances[row].place else ""
+            lines[f"\n  {place}{utterances[row].recording} {problem}"] = None
+    count = f"{len(lines):,} recording{'s' * (len(lines) != 1)}"
+    if lines and not skip:
+        raise UserError(f"{count} cannot be used. Repair the paths or files, or set {skip_key}=true.{''.join(lines)}")
+    if lines:
+        warn(f"going on without {count}:{''.join(lines)}")
+    return len(lines)

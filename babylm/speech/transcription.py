@@ -1,0 +1,180 @@
+"""What `transcribe` does: reads any kind of input, decodes it, and writes hypotheses and scores."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+
+from babylm.console import note, printable, warn
+from babylm.corpus.reading import ReadOptions, read_lines
+from babylm.errors import UserError, require
+from babylm.files import write_json, write_text
+from babylm.speech.audio import AUDIO_SUFFIXES
+from babylm.speech.feature_store import FeatureStore, report_bad_audio, write_features
+from babylm.speech.manifest import Recording, Utterance, read_manifest
+from babylm.speech.scores import score
+from babylm.speech.translator import Decoding, Translator, load_translator
+
+_OTHER_SOUND = (".m4a", ".aac", ".wma", ".mp4", ".webm", ".opus", ".aif", ".aiff", ".sph")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transcription:
+    """conf/speech_transcribe.yaml says what each key means."""
+
+    model_path: str
+    input: str
+    output_dir: str
+    infer_target_lang: str | None = None
+    references: str | None = None
+    audio_root: str | None = None
+    skip_bad_audio: bool = False
+    encoding: str | None = None
+    overwrite: bool = False
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    max_source_positions: PositiveInt = 6000
+    max_positions_text: PositiveInt = 400
+
+    def run(self, decoding: Decoding) -> None:
+        path, output = Path(self.input).expanduser(), Path(self.output_dir).expanduser()
+        table = output / "hypotheses.tsv"
+        require(path.exists(), f"input={path} does not exist.")
+        require(not output.is_file(), f"output_dir={output} is a file, not a folder.")
+        require(
+            self.overwrite or not (table.exists() or (output / "scores.json").exists()),
+            f"{output} holds results already. Choose another output_dir, or set overwrite=true.",
+        )
+        translator = self._translator()
+        utterances = self._utterances(path)
+        kind = "speech" if utterances else "text"
+        require(kind in translator.inputs, f"input={path} is {kind}, but the model was trained on no {kind}.")
+        if utterances:
+            ids, references = [row.id for row in utterances], self._references(utterances)
+            hypotheses = self._from_speech(translator, utterances, decoding)
+        else:
+            sentences = self._lines(path)
+            require(any(sentences), f"input={path} is empty.")
+            ids = [str(number) for number in range(1, len(sentences) + 1)]
+            references = self._reference_file(len(sentences))
+            hypotheses = self._from_text(translator, sentences, decoding)
+
+        (output / "scores.json").unlink(missing_ok=True)
+        rows = [("id", "hypothesis"), *zip(ids, hypotheses, strict=True)]
+        write_text(table, "".join(f"{name}\t{text}\n" for name, text in rows))
+        note(hypotheses[0] if len(ids) == 1 else f"Decoded {len(ids):,} inputs.")
+        if references:
+            scores = score(hypotheses, references)
+            write_json(output / "scores.json", scores)
+            note(f"WER {scores['wer']:.2f}%  BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}")
+        note(f"Wrote {table}")
+
+    def _translator(self) -> Translator:
+        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+        require(available.get(self.device, True), f"device={self.device}, but torch finds no such device.")
+        translator = load_translator(Path(self.model_path).expanduser())
+        require(
+            self.infer_target_lang in (None, *translator.languages),
+            f"infer_target_lang={self.infer_target_lang} is unknown to this model. "
+            f"Choose from: {', '.join(translator.languages)}.",
+        )
+        translator.model.to(self.device if self.device != "auto" else "cuda" if available["cuda"] else "cpu")
+        return translator
+
+    @property
+    def _options(self) -> ReadOptions:
+        return ReadOptions(encoding=self.encoding, encoding_key="encoding")
+
+    def _lines(self, path: Path) -> list[str]:
+        return [line.strip() for line in read_lines(path, self._options)]
+
+    def _utterances(self, path: Path) -> list[Utterance]:
+        """None at all, if the input is text."""
+        if path.is_dir():
+            return _in_folder(path)
+        if path.suffix.lower() in AUDIO_SUFFIXES + _OTHER_SOUND:
+            return [Utterance(_one_field(path.stem), Recording(path))]
+        header = next((line for line in read_lines(path, self._options) if line.strip()), "")
+        if {".tsv", ".csv"} & {*map(str.lower, path.suffixes)} or "audio" in header.lower().split("\t"):
+            root = Path(self.audio_root).expanduser() if self.audio_root else None
+            return read_manifest(path, root, ("id", "audio"), self._options)
+        return []
+
+    def _references(self, utterances: list[Utterance]) -> list[str] | None:
+        if self.references or not any(row.tgt_text for row in utterances):
+            return self._reference_file(len(utterances))
+        others = {row.tgt_lang for row in utterances if row.tgt_lang} - {self.infer_target_lang}
+        if self.infer_target_lang and others:
+            warn(f"the scores compare {self.infer_target_lang} with references in {', '.join(sorted(others))}.")
+        return [row.tgt_text or "" for row in utterances]
+
+    def _reference_file(self, count: int) -> list[str] | None:
+        if not self.references:
+            return None
+        lines = self._lines(Path(self.references).expanduser())
+        require(
+            len(lines) == count,
+            f"references={self.references} has {len(lines)} lines, but the input has {count}.",
+        )
+        return lines
+
+    def _default_language(self, translator: Translator) -> str:
+        first, *others = translator.languages
+        if others and not self.infer_target_lang:
+            note(f"Writing {first}; infer_target_lang can also be {', '.join(others)}.")
+        return self.infer_target_lang or first
+
+    def _from_speech(self, translator: Translator, utterances: list[Utterance], decoding: Decoding) -> list[str]:
+        named = [self.infer_target_lang or row.tgt_lang for row in utterances]
+        default = "" if all(named) else self._default_language(translator)
+        languages = [language or default for language in named]
+        for row, language in zip(utterances, languages, strict=True):
+            require(
+                language in translator.languages,
+                f"{row.place}: tgt_lang {language} is unknown to this model. "
+                f"Set infer_target_lang to one of: {', '.join(translator.languages)}.",
+            )
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            write_features(Path(scratch), [row.recording for row in utterances], translator.rate_limit)
+            store = FeatureStore(Path(scratch))
+            report_bad_audio([(utterances, store)], self.skip_bad_audio, "skip_bad_audio")
+            longest = int(store.lengths.argmax())
+            require(
+                store.lengths[longest] <= self.max_source_positions,
+                f"{utterances[longest].recording} has {store.lengths[longest]} frames of 10 ms, over "
+                f"max_source_positions={self.max_source_positions}. Cut it up, or raise the limit.",
+            )
+            return translator.from_speech(store, languages, decoding)
+
+    def _from_text(self, translator: Translator, sentences: list[str], decoding: Decoding) -> list[str]:
+        encoded = translator.source.encode(sentences)
+        for number, ids in enumerate(encoded, start=1):
+            if len(ids) + 1 > self.max_positions_text:
+                raise UserError(
+                    f"{self.input}, line {number}: {len(ids) + 1} tokens, over max_positions_text="
+                    f"{self.max_positions_text}. Put one sentence on a line, or raise the limit."
+                )
+        return translator.from_text(encoded, self._default_language(translator), decoding)
+
+
+def _in_folder(folder: Path) -> list[Utterance]:
+    """Sorted by path. An id is the path without its suffix, unless that would give two files one id."""
+    names = sorted(file.relative_to(folder) for file in folder.rglob("*") if not file.is_dir())
+    names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    audio = [name for name in names if name.suffix.lower() in AUDIO_SUFFIXES]
+    require(audio, f"input={folder} has no file that ends in {', '.join(AUDIO_SUFFIXES)}.")
+    if others := sorted(set(names) - set(audio)):
+        warn(f"{len(others)} files in {folder} are passed over for their suffix, such as {others[0]}.")
+    stems = [name.with_suffix("") for name in audio]
+    ids = stems if len(set(stems)) == len(stems) else audio
+    return [
+        Utterance(_one_field(label.as_posix()), Recording(folder / name))
+        for label, name in zip(ids, audio, strict=True)
+    ]
+
+
+def _one_field(name: str) -> str:
+    """A file's name as text that keeps to its column."""
+    return printable(name.encode(errors="replace").decode()).replace("\t", " ").replace("\n", " ")
