@@ -1,11 +1,12 @@
 """Compares the runs of a sweep."""
 
+import functools
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 from hydra.errors import HydraException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from babylm.cli.building import checked
 from babylm.cli.command import CONF, command
@@ -13,6 +14,7 @@ from babylm.console import warn
 from babylm.errors import UserError
 from babylm.reporting.runs import read_yaml
 from babylm.reporting.settings import as_text
+from babylm.trees import flatten
 
 Value = str | int | float | bool | None
 
@@ -27,11 +29,13 @@ def _report(runs: str | list[str], baseline: Value | list[Value], output_dir: st
 
     folders = [Path(folder).expanduser() for folder in (runs if isinstance(runs, list) else [runs])]
     terms = baseline if isinstance(baseline, list) else [] if baseline is None else [baseline]
+    swept = _swept_values(folders[0] / "multirun.yaml") if folders else {}
     write_sweep_report(
         folders,
         Path(output_dir).expanduser() if output_dir else None,
         [as_text(term) for term in terms],
-        _default_options() | (_swept_values(folders[0] / "multirun.yaml") if folders else {}),
+        _default_options() | swept,
+        _default_values,
     )
 
 
@@ -39,6 +43,17 @@ def _default_options() -> dict[str, list[str]]:
     """Where no sweep gave an order, the baseline is what training does unless told otherwise."""
     entries = [entry for entry in read_yaml(CONF / "train.yaml")["defaults"] if isinstance(entry, dict)]
     return {group: [as_text(option)] for entry in entries for group, option in entry.items()}
+
+
+@functools.cache
+def _default_values(group: str, option: str) -> dict[str, str]:
+    values: dict[str, object] = {}
+    files = {"text.yaml": (), "train.yaml": (), f"{group}/{option}.yaml": (group,)}
+    for name, prefix in files.items():
+        if (CONF / name).is_file():
+            values |= flatten(OmegaConf.to_container(OmegaConf.load(CONF / name)), prefix)
+    texts = {key: as_text(value) for key, value in values.items()}
+    return {key: text for key, text in texts.items() if "${" not in text and text != "???"}
 
 
 def _swept_values(path: Path) -> dict[str, list[str]]:

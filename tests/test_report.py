@@ -3,8 +3,10 @@ import json
 
 import pytest
 import yaml
+from omegaconf import OmegaConf
 from scipy import stats
 
+from babylm.cli.command import CONF
 from babylm.errors import UserError
 from babylm.reporting.sweep_report import write_sweep_report
 from tests.commands import run
@@ -56,6 +58,15 @@ def test_the_baseline_is_the_sweeps_first_value_unless_one_is_named(sweep, argum
     run("babylm.report", "runs=[sweep,sweep]", "output_dir=out", *arguments, cwd=sweep.parent).succeeded()
     assert rows(sweep.parent / "out" / "results.csv")[0]["masking"] == first
     assert not (sweep / "report.html").exists()
+
+
+def test_a_key_set_by_hand_for_one_option_is_named_but_the_options_own_values_are_not(tmp_path):
+    muon = {"choices.optimizer": "muon", "optimizer.lr": 0.02}
+    own_rate = {"choices.masking": "span", "masking.mask_ratio": 0.45}
+    lamb = {"optimizer.lr": OmegaConf.load(CONF / "optimizer" / "lamb.yaml").lr}
+    save(tmp_path, *seeds([1], lamb), *seeds([2], muon | own_rate))
+    run("babylm.report", "runs=.", cwd=tmp_path).succeeded()
+    assert rows(tmp_path / "results.csv")[1]["setting"] == "masking=span optimizer=muon masking.mask_ratio=0.45"
 
 
 def test_the_users_text_stays_text(tmp_path, capsys):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from babylm.reporting import comparability, statistics
 from babylm.reporting.runs import LeftOut, Run, counted
-from babylm.reporting.settings import Setting, choose_baseline, group_runs
+from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
 from babylm.reporting.statistics import ALPHA, Difference, Estimate
 
 
@@ -82,8 +82,9 @@ def compare(
     left_out: Sequence[LeftOut] = (),
     baseline: Sequence[str] = (),
     order: Mapping[str, Sequence[str]] | None = None,
+    defaults: Defaults = lambda group, option: {},
 ) -> Comparison:
-    settings, repeats = group_runs(runs, order or {})
+    settings, repeats = group_runs(runs, order or {}, defaults)
     first = choose_baseline(settings, baseline)
     settings.sort(key=lambda setting: setting is not first)
     names = {name for setting in settings for run in setting.runs for name in run.metrics}

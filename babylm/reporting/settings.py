@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ _NO_SETTINGS = tuple(f"{key}." for key in ("seed", "hydra", *_INCIDENTAL))
 _OVERLAYS = ("task", "experiment")
 
 Keys = dict[str, str]
+# From a group and its option to the values that their keys have unless the user sets them.
+Defaults = Callable[[str, str], Keys]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +42,12 @@ def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
-def group_runs(runs: Sequence[Run], order: Mapping[str, Sequence[str]]) -> tuple[list[Setting], list[LeftOut]]:
+def group_runs(
+    runs: Sequence[Run], order: Mapping[str, Sequence[str]], defaults: Defaults
+) -> tuple[list[Setting], list[LeftOut]]:
     """The settings, sorted by the `order` of each key's values, and the runs that only repeat another."""
     keys = _result_keys(runs)
-    varying = _varying(keys)
+    varying = _varying(keys, defaults)
     by_values: dict[tuple[tuple[str, str], ...], Setting] = {}
     repeats = []
     for run, own in zip(runs, keys, strict=True):
@@ -85,19 +89,29 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
     ]
 
 
-def _varying(runs: list[Keys]) -> list[str]:
+def _varying(runs: list[Keys], defaults: Defaults) -> list[str]:
     """The keys that differ, less those that merely follow from the option chosen for their group."""
-    every_key = sorted({key for keys in runs for key in keys}, key=lambda key: (key.count("."), key))
-    varying = []
-    for key in every_key:
-        causes = _OVERLAYS[: _OVERLAYS.index(key)] if key in _OVERLAYS else _OVERLAYS
-        causes += (key.partition(".")[0],) if "." in key else ()
+
+    def differs_within(key: str, causes: Sequence[str], among: list[Keys]) -> bool:
         values: dict[tuple[str | None, ...], set[str | None]] = defaultdict(set)
-        for keys in runs:
+        for keys in among:
             values[tuple(keys.get(cause) for cause in causes)].add(keys.get(key))
-        if any(len(found) > 1 for found in values.values()):
-            varying.append(key)
-    return varying
+        return any(len(found) > 1 for found in values.values())
+
+    def varies(key: str) -> bool:
+        overlays = _OVERLAYS[: _OVERLAYS.index(key)] if key in _OVERLAYS else _OVERLAYS
+        if "." not in key:
+            return differs_within(key, overlays, runs)
+        group, having = key.partition(".")[0], [keys for keys in runs if key in keys]
+        if differs_within(key, (*overlays, group), runs):
+            return True
+        # Set by hand for one option only, it would otherwise hide behind that option.
+        return differs_within(key, overlays, having) and any(
+            defaults(group, keys.get(group, "")).get(key, keys[key]) != keys[key] for keys in having
+        )
+
+    every_key = {key for keys in runs for key in keys}
+    return sorted(filter(varies, every_key), key=lambda key: (key.count("."), key))
 
 
 def choose_baseline(settings: Sequence[Setting], wanted: Sequence[str]) -> Setting:

@@ -11,6 +11,7 @@ from babylm.reporting import sweep_tables
 from babylm.reporting.comparison import Comparison, compare
 from babylm.reporting.items import ItemComparison, compare_items
 from babylm.reporting.runs import counted, find_runs, is_run_folder
+from babylm.reporting.settings import Defaults
 from babylm.reporting.sweep_page import sweep_page
 from babylm.reporting.tables import as_latex, as_markdown, for_terminal, markdown_text, one_line
 
@@ -20,6 +21,7 @@ def write_sweep_report(
     output_dir: Path | None = None,
     baseline: Sequence[str] = (),
     order: Mapping[str, Sequence[str]] | None = None,
+    defaults: Defaults = lambda group, option: {},
 ) -> Comparison:
     """Compare the runs under `folders`.
 
@@ -42,7 +44,7 @@ def write_sweep_report(
         f"output_dir={output_dir} is a run's folder, which has a report.html of its own. Name another.",
     )
 
-    comparison = compare(runs, left_out, baseline, order)
+    comparison = compare(runs, left_out, baseline, order, defaults)
     items, item_warnings = compare_items(comparison)
     comparison = replace(comparison, warnings=[*comparison.warnings, *item_warnings])
     title = f"Comparison of {', '.join(folder.resolve().name for folder in folders)}"

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -48,9 +50,7 @@ def test_unshuffle_undoes_shuffle_for_values_and_gradients(lengths, features, sh
     restored = shuffler.unshuffle(shuffled, permutations)
     assert torch.equal(restored, values * real)
     assert torch.equal(torch.autograd.grad(restored, batch, upstream, retain_graph=True)[0], upstream * real)
-    assert torch.equal(
-        torch.autograd.grad(shuffled, batch, upstream)[0], shuffler.unshuffle(upstream, permutations)
-    )
+    assert torch.equal(torch.autograd.grad(shuffled, batch, upstream)[0], shuffler.unshuffle(upstream, permutations))
 
 
 @pytest.mark.parametrize(
@@ -66,3 +66,10 @@ def test_unshuffle_undoes_shuffle_for_values_and_gradients(lengths, features, sh
 def test_input_that_does_not_fit_is_refused(call, message):
     with pytest.raises(UserError, match=message):
         call()
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "shuffling.md").read_text(encoding="utf-8")
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert names["shuffled"].shape == (3, 5)
