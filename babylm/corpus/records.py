@@ -26,6 +26,7 @@ _FORMS = {
 _JSON_LINES = "JSON Lines has one whole {...} on each line."
 _LINES_ABOVE_HEADER = 10
 _ROWS_WITH_EVERY_KEY = 1000
+_SEPARATOR_HINT = re.compile(r'"?sep=."?')
 _QUOTED = r'"(?:[^"]++|"")*+'
 _FIELD = rf'(?:{_QUOTED}"|[^"\t]*+)'
 _QUOTED_TSV_LINE = re.compile(rf"(?:{_FIELD}\t)*+(?:{_FIELD}|(?P<open>{_QUOTED}))")
@@ -57,13 +58,15 @@ def read_records(
 
 def _spelt_as_required(columns: Iterable[str], required: Sequence[str]) -> list[str]:
     names = [column.strip() for column in columns]
-    absent = {name.casefold(): name for name in required if name not in names}
-    return [absent.get(name.casefold(), name) for name in names]
+    absent = {_folded(name): name for name in required if name not in names}
+    return [absent.get(_folded(name), name) for name in names]
 
 
-def _checked_columns(
-    where: str, columns: Iterable[str], required: Sequence[str], options: ReadOptions
-) -> list[str]:
+def _folded(name: str) -> str:
+    return name.casefold().replace(" ", "_").replace("-", "_")
+
+
+def _checked_columns(where: str, columns: Iterable[str], required: Sequence[str], options: ReadOptions) -> list[str]:
     names = _spelt_as_required(columns, required)
     for name in required:
         if name not in names:
@@ -148,19 +151,22 @@ def _parquet_records(path: Path, required: Sequence[str], options: ReadOptions) 
             raise UserError(f"{path} is cut off or damaged ({reason}). Copy or download it again.") from None
 
 
-def _find_header(
-    path: Path, required: Sequence[str], options: ReadOptions, delimiters: str
-) -> tuple[int, str, str]:
+def _find_header(path: Path, required: Sequence[str], options: ReadOptions, delimiters: str) -> tuple[int, str, str]:
     """The number of lines above the header, the header and the delimiter. Spreadsheets put titles there."""
+    lines = list(islice(read_lines(path, options), _LINES_ABOVE_HEADER + 1))
     candidates = [
         (index, line, delimiter)
-        for index, line in enumerate(islice(read_lines(path, options), _LINES_ABOVE_HEADER + 1))
-        if line.strip(delimiters + ' "') and not re.fullmatch(r'"?sep=."?', line)
+        for index, line in enumerate(lines)
+        if line.strip(delimiters + ' "') and not _SEPARATOR_HINT.fullmatch(line)
         for delimiter in sorted(delimiters, key=lambda delimiter: delimiter not in line)
     ]
     require(candidates, f"{path} has no header line.")
     for index, line, delimiter in candidates:
-        if set(required) <= set(_spelt_as_required(_header_cells(line, delimiter), required)):
+        cells = _header_cells(line, delimiter)
+        above = lines[index - 1] if index > candidates[0][0] else ""
+        # Under a line as wide as itself it is a row, in which a cell happens to hold a column's name.
+        in_table = sum(map(bool, _header_cells(above, delimiter))) >= len(cells) and above[0] != "#"
+        if not in_table and set(required) <= set(_spelt_as_required(cells, required)):
             return index, line, delimiter
     return candidates[0]
 
@@ -185,9 +191,7 @@ def _uses_quoting(header: str, lines: Iterable[str]) -> bool:
     return needed and not inside
 
 
-def _delimited_records(
-    path: Path, required: Sequence[str], options: ReadOptions, delimiters: str
-) -> Iterator[Record]:
+def _delimited_records(path: Path, required: Sequence[str], options: ReadOptions, delimiters: str) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), min(options.max_line_bytes, 2**31 - 1)))
     above, header, delimiter = _find_header(path, required, options, delimiters)
     names = _checked_columns(str(path), _header_cells(header, delimiter), required, options)
@@ -209,11 +213,7 @@ def _delimited_records(
         for cells in reader:
             if any(map(str.strip, cells)):
                 if len(cells) < least or any(map(str.strip, cells[named:])):
-                    fix = (
-                        "Remove stray tabs"
-                        if delimiter == "\t"
-                        else f'Put "..." around text with {delimiter!r}'
-                    )
+                    fix = "Remove stray tabs" if delimiter == "\t" else f'Put "..." around text with {delimiter!r}'
                     raise UserError(
                         f"{path}, line {number} has {len(cells)} cells, but the header has {named}. "
                         f"{fix if len(cells) > named else 'Complete the row or remove it'}."
@@ -222,6 +222,5 @@ def _delimited_records(
             number = above + 2 + reader.line_num
     except csv.Error as error:
         raise UserError(
-            f"{path}, line {number}: the quotes do not pair up ({error}). "
-            'In a quoted cell, write each " twice.'
+            f'{path}, line {number}: the quotes do not pair up ({error}). In a quoted cell, write each " twice.'
         ) from None

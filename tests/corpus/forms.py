@@ -64,7 +64,7 @@ def table_forms(rows):
         "all_quoted.csv": _delimited(rows, quoting=csv.QUOTE_ALL),
         "title.csv": f"Exported table,,\n\n{comma}",
         "empty_rows.csv": f"{header}\n,,\n\n{body},,\n",
-        "upper_header.csv": f"{header.upper()}\n{body}",
+        "upper_header.csv": f"{header.upper().replace('_', ' ')}\n{body}",
         "padded_header.csv": f" {header} \n{body}",
         "index_column.csv": frame.to_csv(),
         "reversed_columns.csv": frame[frame.columns[::-1]].to_csv(index=False),

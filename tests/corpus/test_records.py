@@ -9,6 +9,7 @@ REFUSED = {
     "columns.csv": (b"id;body\n1;a\n", "no column 'text'.*'id', 'body'.*data.text_field"),
     "columns.jsonl": (b'{"id": 1, "body": "a"}', "no column 'text'.*'id', 'body'"),
     "columns.parquet": (pd.DataFrame({"body": ["a"]}).to_parquet(), "no column 'text'.*'body'"),
+    "name_as_cell.csv": (b"body,kind\nhello,text\nhi,image\n", "no column 'text'.*'body', 'kind'"),
     "twice.csv": (b"text,text\na,b\n", "'text' twice"),
     "bare_comma.csv": (b"id,text\n1,a\n2,well, no\n", "line 3 has 3 cells"),
     "short_row.csv": (b"id,text\n1,a\n2\n", "line 3 has 1 cells"),
