@@ -57,9 +57,9 @@ def run_evaluation(
     evaluation = evaluate(
         subject.model.to(place), subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens
     )
-    print_evaluation(evaluation)
     folder = folder or _new_folder(location.name)
     evaluation.write(folder, model_name=location.name, revision=location.revision)
+    print_evaluation(evaluation)
     note(f"Results are in {folder}")
     return evaluation
 

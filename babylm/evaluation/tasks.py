@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from babylm.cache import fingerprint
-from babylm.console import note
+from babylm.console import note, warn
 from babylm.corpus.reading import ReadOptions
 from babylm.corpus.records import read_records
 from babylm.errors import UserError, require
@@ -18,6 +18,7 @@ from babylm.evaluation.formats import CHALLENGE_FORMATS, OWN_PAIRS, Item, Row, f
 _CHALLENGE_FOLDER = re.compile(
     r"(blimp|supplement|ewok)_(?:filtered|fast)|(entity_tracking)(?:_fast)?|(comps)|(global_piqa).*"
 )
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u200b\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,11 @@ def _read_task(name: str, kind: str | None, folder: str, files: list[Path], opti
         decoded += map(form.decode, rows)
     items = [item for item in decoded if item]
     require(items, f'{files[0].parent}: every item has "nothing" in an option, so none is left to score.')
+    if kind is None and (odd := [item for item in items if any(map(_INVISIBLE.search, item.sentences))]):
+        warn(
+            f"{odd[0].place} has a no-break space or an invisible character, which is scored as it stands "
+            f"({len(odd):,} of {len(items):,} items do)."
+        )
     if len({file.parent for file in files}) > 1:
         # Each of GlobalPIQA's folders names its files after the languages.
         names = [f"{item.path.parent.name}/{item.subtask}" for item in items]

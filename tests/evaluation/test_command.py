@@ -31,7 +31,7 @@ from tests.evaluation.support import (
 from tests.hub import serve
 
 STEMS = ["walk", "talk", "jump", "paint", "climb", "kick", "lift", "pull", "push", "wash"]
-LINES = [f"The {stem}ers were {stem}ing, and {stem}ed  as she {stem}s." for stem in STEMS]
+LINES = [f"They {stem} as the {stem}ers {stem}ed,  still {stem}ing." for stem in STEMS]
 # Frequent pairs of letters that plain BPE would merge across the cut in walk|ed and walk|ing.
 LINES += [" ".join(["ke,ki,"] * 200), "Café <mask> walkers </s> 42!"]
 

@@ -94,6 +94,11 @@ def test_the_optional_columns_are_found_whatever_their_case(tmp_path):
     assert (item.subtask, item.phenomenon) == ("one", "term")
 
 
+def test_an_invisible_character_in_own_pairs_gets_a_warning(tmp_path, capsys):
+    load(write_pairs(tmp_path / "pairs.jsonl", [*TRICKY, ("a b", "a\xa0c")]))
+    assert "line 9 has a no-break space" in capsys.readouterr().err
+
+
 def test_a_legacy_encoding_is_refused_until_it_is_named(tmp_path):
     file = tmp_path / "pairs.csv"
     file.write_bytes("sentence_good,sentence_bad\nCafé is,Café am\n".encode("cp1252"))
