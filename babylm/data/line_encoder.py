@@ -70,9 +70,7 @@ class LineEncoder:
                 inside_word = not pending.text[-1].isspace()
             lead, end = "" if pending else " ", int(ends[inside].max())
             tokens = np.array(encoding.ids)[inside].tolist()
-            pending = _Stretch(
-                lead + line[done:end], tokens, (ends[inside] - done + len(lead)).tolist(), not pending
-            )
+            pending = _Stretch(lead + line[done:end], tokens, (ends[inside] - done + len(lead)).tolist(), not pending)
             done = end
         if pending:
             yield _measure([pending._replace(text=pending.text + line[done:])], inside_word)
@@ -84,9 +82,7 @@ def _measure(stretches: list[_Stretch], inside_word: bool = False) -> Encoded:
     layout = TextLayout("".join(stretch.text for stretch in stretches), inside_word)
     text_starts = np.cumsum([0, *(len(stretch.text) for stretch in stretches)])
     starts = np.cumsum([0, *(len(stretch.tokens) for stretch in stretches)])
-    ends = np.concatenate([stretch.ends for stretch in stretches]) + np.repeat(
-        text_starts[:-1], np.diff(starts)
-    )
+    ends = np.concatenate([stretch.ends for stretch in stretches]) + np.repeat(text_starts[:-1], np.diff(starts))
     ends[starts[1:] - 1] = text_starts[1:]
     widths = np.diff(layout.byte_offsets[np.maximum.accumulate(ends)], prepend=0)
     words = layout.words_per_token(widths)

@@ -60,9 +60,7 @@ def load_encoder(tokenizer_folder: Path) -> WordEncoder | LineEncoder:
     return (WordEncoder if encodes_by_word(backend) else LineEncoder)(backend, segmenter)
 
 
-def _encode(
-    sources: Sequence[Source], encoder: WordEncoder | LineEncoder
-) -> Iterator[tuple[str, Iterator[Encoded]]]:
+def _encode(sources: Sequence[Source], encoder: WordEncoder | LineEncoder) -> Iterator[tuple[str, Iterator[Encoded]]]:
     with progress_bar() as bar:
         for source in bar.track(sources, description="Encoding sources"):
             yield source.name, encoder.encode(source.lines())

@@ -62,8 +62,7 @@ def train_bpe(word_counts: Mapping[str, int], segmenter: Segmenter | None, vocab
         vocab_size=vocab_size,
         # The mask stands for a token and its space, so it takes the space before it.
         special_tokens=[
-            AddedToken(token, special=True, lstrip=role == "mask_token")
-            for role, token in SPECIAL_TOKENS.items()
+            AddedToken(token, special=True, lstrip=role == "mask_token") for role, token in SPECIAL_TOKENS.items()
         ],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,

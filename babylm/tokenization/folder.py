@@ -15,17 +15,14 @@ from babylm.tokenization.vocabulary import Vocabulary
 FOLDER_VERSION = 1
 
 
-def write_tokenizer(
-    folder: Path, backend: Tokenizer, special: dict[str, str], segmenter: Segmenter | None
-) -> None:
+def write_tokenizer(folder: Path, backend: Tokenizer, special: dict[str, str], segmenter: Segmenter | None) -> None:
     """`special` maps `bos_token`, `eos_token`, `pad_token`, `mask_token` and perhaps others to tokens."""
     ids = {role: backend.token_to_id(token) for role, token in special.items()}
     backend.post_processor = processors.TemplateProcessing(
         single="bos $A",
         pair="bos $A eos $B",
         special_tokens=[
-            {"id": role, "ids": [ids[f"{role}_token"]], "tokens": [special[f"{role}_token"]]}
-            for role in ("bos", "eos")
+            {"id": role, "ids": [ids[f"{role}_token"]], "tokens": [special[f"{role}_token"]]} for role in ("bos", "eos")
         ],
     )
     backend.save(str(folder / "tokenizer.json"))

@@ -148,11 +148,7 @@ class _FastBaseline(morfessor.BaselineModel):
                 + (log_factorial[tokens - 1] - log_factorial[types - 1] - log_factorial[tokens - types])
             ) + (
                 (n_log_n[symbols] - n_log_n[types] - lexicon_sum - log_factorial[types])
-                + (
-                    log_factorial[symbols - 1]
-                    - log_factorial[alphabet - 1]
-                    - log_factorial[symbols - alphabet]
-                )
+                + (log_factorial[symbols - 1] - log_factorial[alphabet - 1] - log_factorial[symbols - alphabet])
             )
             if cost <= best_cost:
                 best_cost, best_cut = cost, cut

@@ -50,9 +50,7 @@ def adapt(path: str) -> tuple[Tokenizer, dict[str, str], Segmenter | None]:
         raise UserError(f"tokenizer.path={path} cannot be loaded: {reason}.") from None
     backend.no_padding()
     backend.no_truncation()
-    special = {
-        role: str(token) for role, token in loaded.special_tokens_map.items() if role.endswith("_token")
-    }
+    special = {role: str(token) for role, token in loaded.special_tokens_map.items() if role.endswith("_token")}
     for role in ("bos_token", "eos_token", "pad_token", "mask_token"):
         if role not in special and _STAND_INS.get(role) in special:
             special[role] = special[_STAND_INS[role]]

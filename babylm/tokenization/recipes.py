@@ -40,9 +40,7 @@ class _Segmenting:
             value = getattr(self, key)
             require(value in options, f"tokenizer.{key}={value}: it should be {' or '.join(options)}.")
         for key in ("min_word_len", "min_morph_len"):
-            require(
-                getattr(self, key) >= 1, f"tokenizer.{key}={getattr(self, key)}: it should be at least 1."
-            )
+            require(getattr(self, key) >= 1, f"tokenizer.{key}={getattr(self, key)}: it should be at least 1.")
         if self._model_file:
             require(
                 self._model_file.is_file(),
@@ -69,9 +67,7 @@ class Bpe:
 
     def folder(self, text: TrainingText, cache_root: Path) -> Path:
         key = fingerprint(FOLDER_VERSION, "bpe", text.fingerprint, self.vocab_size)
-        return cached(
-            cache_root, "tokenizers", key, lambda draft: _write_bpe(draft, text, None, self.vocab_size)
-        )
+        return cached(cache_root, "tokenizers", key, lambda draft: _write_bpe(draft, text, None, self.vocab_size))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,9 +133,7 @@ class Pretrained(_Segmenting):
 
         def build(draft: Path) -> None:
             note(f"Loading the tokenizer {self.path}")
-            given = (
-                Segmenter(read_morfessor_model(self._model_file), *self._rules) if self._model_file else None
-            )
+            given = Segmenter(read_morfessor_model(self._model_file), *self._rules) if self._model_file else None
             backend, special, own = adapt(self.path)
             write_tokenizer(draft, backend, special, given or own)
 

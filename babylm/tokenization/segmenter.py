@@ -73,8 +73,7 @@ class Viterbi:
         self._log_atoms = {atom: math.log(count) for atom, count in atoms.items()}
         self._new_type = (types + 1.0) * math.log(types + 1.0) - types * math.log(max(types, 1))
         self._spelling = [
-            size * math.log(atoms.total() + size) - math.log(types + 1)
-            for size in range(1, _MAX_MORPH_LEN + 2)
+            size * math.log(atoms.total() + size) - math.log(types + 1) for size in range(1, _MAX_MORPH_LEN + 2)
         ]
 
     def cuts(self, word: str) -> list[int]:

@@ -38,9 +38,7 @@ def count_words(lines: Iterable[str]) -> Counter[str]:
             counts.update(text[start : start + _SHRED_CHARS] for start in range(0, len(text), _SHRED_CHARS))
         else:
             counts.update(text.split(" "))
-        weight += sum(
-            len(word) + _ENTRY_WEIGHT for word in itertools.islice(reversed(counts), len(counts) - known)
-        )
+        weight += sum(len(word) + _ENTRY_WEIGHT for word in itertools.islice(reversed(counts), len(counts) - known))
         if weight > _MAX_WEIGHT:
             counts = Counter({word: counts[word] for word in by_frequency(counts)[: len(counts) // 2]})
             weight = sum(map(len, counts)) + _ENTRY_WEIGHT * len(counts)

@@ -1,0 +1,85 @@
+"""A look at prepared text before training: its sizes, its cuts, and what it shares with the evaluation."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from rich import box
+from rich.table import Table
+from tokenizers import Tokenizer
+
+from babylm.console import console, note, printable
+from babylm.corpus.sources import Source
+from babylm.data.overlap import find_verbatim
+from babylm.data.preparation import Prepared
+from babylm.data.store import SourceStats
+from babylm.tokenization.folder import read_parts
+from babylm.tokenization.segmenter import Segmenter
+
+_SAMPLED_SOURCES = 8
+_SAMPLED_LINES = 2
+_SAMPLE_CHARS = 72
+
+
+def _table(first: str, *numbers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1))
+    table.add_column(first, overflow="fold")
+    for header in numbers:
+        table.add_column(header, justify="right", no_wrap=True)
+    return table
+
+
+def show_sizes(prepared: Prepared, shares: Sequence[float]) -> None:
+    """`shares` holds each training source's share of an epoch."""
+    table = _table("Source", "Lines", "Words", "Tokens", "Tokens/word", "Share")
+
+    def add(name: str, sources: Sequence[SourceStats], share: str = "") -> None:
+        lines, words, tokens = (sum(getattr(s, key) for s in sources) for key in ("lines", "words", "tokens"))
+        per_word = f"{tokens / max(words, 1):.2f}"
+        table.add_row(printable(name), f"{lines:,}", f"{words:,}", f"{tokens:,}", per_word, share)
+
+    for source, share in zip(prepared.train.sources, shares, strict=True):
+        add(source.name, [source], f"{share:.1%}")
+    table.add_section()
+    add("Training", prepared.train.sources, f"{sum(shares):.1%}")
+    add("Validation", prepared.valid.sources)
+    console.print(table)
+    used = int((prepared.train.counts > 0).sum())
+    note(f"\nShare is of an epoch, after mixing. Training uses {used:,} of {prepared.vocabulary.size:,} ids.")
+
+
+def show_cuts(prepared: Prepared, sources: Sequence[Source]) -> None:
+    backend, segmenter = read_parts(prepared.tokenizer_folder)
+    if segmenter:
+        segmenter.attach(backend)
+    note(f"\nLines as they are cut ({'| between morphs, ' if segmenter else ''}· between tokens):")
+    for source in sources[:_SAMPLED_SOURCES]:
+        note(f"  {source.name}")
+        for line in _samples(source):
+            note(f"    {_marked(line, backend, segmenter)}")
+
+
+def _samples(source: Source) -> list[str]:
+    """Lines from near the start, though past the titles, and long enough to show something."""
+    openings = [line[: _SAMPLE_CHARS + 1] for line in itertools.islice(source.lines(), 200)]
+    lines = [line for line in openings if len(line) > _SAMPLE_CHARS // 2] or openings
+    places = {len(lines) * (n + 1) // (_SAMPLED_LINES + 1) for n in range(_SAMPLED_LINES)}
+    chosen = [lines[place] for place in sorted(places)]
+    return [line.rsplit(" ", 1)[0] if len(line) > _SAMPLE_CHARS else line for line in chosen]
+
+
+def _marked(line: str, backend: Tokenizer, segmenter: Segmenter | None) -> str:
+    offsets = backend.encode(line, add_special_tokens=False).offsets
+    signs = {start: "·" for start, _ in offsets if start and " " not in line[start - 1 : start + 1]}
+    signs |= dict.fromkeys(segmenter.cuts(line) if segmenter else [], "|")
+    return "".join(signs.get(place, "") + char for place, char in enumerate(line))
+
+
+def show_overlap(tasks: Mapping[str, Sequence[Sequence[str]]], sources: Sequence[Source]) -> None:
+    """`tasks` holds each task's items: their sentences, the right one first."""
+    found = find_verbatim((sentence for items in tasks.values() for item in items for sentence in item), sources)
+    note("\nEvaluation sentences that occur verbatim in the training text:")
+    table = _table("Task", "Right sentences", "Wrong sentences")
+    for name, items in tasks.items():
+        kinds = [item[0] for item in items], [sentence for item in items for sentence in item[1:]]
+        table.add_row(printable(name), *(f"{sum(s in found for s in kind):,} of {len(kind):,}" for kind in kinds))
+    console.print(table)
