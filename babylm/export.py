@@ -1,0 +1,49 @@
+"""python -m babylm.export: turn a checkpoint into a Hugging Face folder, and perhaps upload it."""
+
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from babylm.cli.command import command
+from babylm.console import note
+from babylm.errors import require
+from babylm.files import read_json
+
+
+def export(checkpoint: Path, output_dir: Path, push_to_hub: str | None = None, private: bool = True) -> None:
+    """`checkpoint` is a .ckpt file or a run folder."""
+    file, output_dir = checkpoint.expanduser(), output_dir.expanduser()
+    file = file / "checkpoints" / "last.ckpt" if file.is_dir() else file
+    require(file.is_file(), f"checkpoint={checkpoint}: {file} does not exist. Give a .ckpt file or a run folder.")
+    require(not output_dir.is_file(), f"output_dir={output_dir} is a file, not a folder.")
+
+    from babylm.models.publishing import check_repository_name, push, write_new_export
+    from babylm.training.checkpoint import read_checkpoint
+
+    if push_to_hub is not None:
+        check_repository_name(push_to_hub)
+    content = read_checkpoint(file)
+    require("export" in content, f"{file} holds no language model to export. Is it from a speech run?")
+    parts, step = content["export"], content["global_step"]
+    facts = {**parts["facts"], "steps": step}
+    run = file.absolute().parents[1] if file.absolute().parent.name == "checkpoints" else None
+    if run and (run / "summary.json").is_file():
+        summary = read_json(run / "summary.json")
+        # Scores of another step would describe other weights.
+        facts |= summary if summary.get("steps") == step else {}
+
+    write_new_export(output_dir, parts["blueprint"], parts["weights"], facts)
+    note(f"The model of step {step:,} is in {output_dir}")
+    if push_to_hub is not None:
+        push(push_to_hub, output_dir, run / "milestones" if run else None, private=private)
+
+
+@command("export")
+def main(config: DictConfig) -> None:
+    from babylm.cli.building import checked
+
+    checked(export, config, "")
+
+
+if __name__ == "__main__":
+    main()
