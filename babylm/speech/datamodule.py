@@ -23,14 +23,13 @@ class StepBatches(NamedTuple):
     speech_share: float  # of those tokens
 
 
-class SpeechDataModule(lightning.LightningDataModule):
+class BatchSource:
     """Every rank takes its rows of every batch, so ranks always agree on the number and kind of batches."""
 
     def __init__(self, data: SpeechData, settings: DataSettings, spec_augment: SpecAugment, seed: int) -> None:
-        super().__init__()
         self.plan = BatchPlan(data.speech, data.text, settings, seed)
         self._datasets = {"speech": data.speech, "text": data.text}
-        self._spec_augment, self._seed, self._num_workers = spec_augment, seed, settings.num_workers
+        self._spec_augment, self._seed = spec_augment, seed
         self._noise = TextNoise(settings.mask_text_ratio, settings.mask_text_type, data.noise_id)
 
     def step_batches(self, step: int, rank: int = 0, world_size: int = 1) -> StepBatches:
@@ -59,7 +58,16 @@ class SpeechDataModule(lightning.LightningDataModule):
             examples.append(example)
         return collate(examples)
 
+
+class SpeechDataModule(lightning.LightningDataModule):
+    """The source is an object of its own, since workers pickle it and a Trainer cannot be pickled."""
+
+    def __init__(self, source: BatchSource, num_workers: int = 0) -> None:
+        super().__init__()
+        self._source, self._num_workers = source, num_workers
+
     def train_dataloader(self) -> DataLoader:
-        assert self.trainer is not None
-        batches_at = partial(self.step_batches, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
-        return step_loader(batches_at, self.trainer, self._num_workers)
+        trainer = self.trainer
+        assert trainer is not None
+        batches_at = partial(self._source.step_batches, rank=trainer.global_rank, world_size=trainer.world_size)
+        return step_loader(batches_at, trainer, self._num_workers)

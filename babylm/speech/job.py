@@ -8,7 +8,7 @@ from babylm.cache import cache_root
 from babylm.cli.building import checked, convert
 from babylm.console import note
 from babylm.speech.augmentation import SpecAugment
-from babylm.speech.datamodule import SpeechDataModule
+from babylm.speech.datamodule import BatchSource, SpeechDataModule
 from babylm.speech.loss import JointLoss
 from babylm.speech.model import JointModel, ModelSettings
 from babylm.speech.module import SpeechModule
@@ -29,7 +29,7 @@ class SpeechJob:
 
     def prepare(self) -> None:
         self._data = prepare(self._settings, self._vocab_size, self._cache)
-        self._batches = SpeechDataModule(self._data, self._settings, self._spec_augment, self._run.seed)
+        self._batches = BatchSource(self._data, self._settings, self._spec_augment, self._run.seed)
 
     def train(self) -> dict[str, Any]:
         run, data = self._run, self._data
@@ -39,7 +39,7 @@ class SpeechJob:
         module = SpeechModule(translator, self._loss, data, run.optimization(steps))
         parameters = sum(parameter.numel() for parameter in model.parameters())
         note(f"Training {parameters:,} parameters for {steps:,} steps in {run.folder.path}")
-        summary = run.fit(module, self._batches, data.fingerprint)
+        summary = run.fit(module, SpeechDataModule(self._batches, self._settings.num_workers), data.fingerprint)
         if run.is_first_rank:
             translator.save(run.folder.model)
         warnings = [f"left out: {number:,} ({reason})" for reason, number in data.left_out.items()]
