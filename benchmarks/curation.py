@@ -34,7 +34,7 @@ def write_rows(path: Path) -> None:
 
     def passage(length: int) -> str:
         start = rng.randrange(len(text) - length)
-        return text[start : start + length]
+        return text[text.find(" ", start) : start + length].strip() or "yes"
 
     def row(number: int) -> dict[str, str]:
         like = rng.choice(real)
@@ -52,40 +52,44 @@ def write_rows(path: Path) -> None:
             writer.write_table(pa.Table.from_pylist([row(start + n) for n in range(BASELINE_ROWS)]))
 
 
-def run_command(rows: Path, out: Path) -> tuple[float, float]:
-    """Seconds, and peak memory in GB."""
+def run_command(rows: Path, out: Path) -> tuple[float, float, float]:
+    """Seconds, CPU seconds, and peak memory in GB."""
     settings = {"dataset_pq_path": rows, "export_dir": out, "model_dir": TOKENIZER}
     arguments = [f"{key}='{value}'" for key, value in settings.items()] + [f"response_init_token={SPACE}"]
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "babylm.curate", *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, memory
 
 
-def run_baseline(rows: Path, out: Path) -> tuple[float, pd.DataFrame]:
+def run_baseline(rows: Path, out: Path) -> tuple[float, float, pd.DataFrame]:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER, model_max_length=10**9)
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     full, _ = reference.filter_rows(pq.ParquetFile(rows).read_row_group(0).to_pylist(), tokenizer, SPACE)
     share = BASELINE_ROWS / ROWS
     for label, table in reference.parts(full, int(SAMPLES * share), int(CALIBRATION * share)).items():
         table.to_pickle(out / f"{label}.pkl")
         table.to_parquet(out / f"{label}.parquet")
-    return (time.perf_counter() - start) / share, full
+    return (time.perf_counter() - start) / share, (time.process_time() - cpu_start) / share, full
 
 
 def measure() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_rows(folder / "rows.parquet")
-        seconds, memory = run_command(folder / "rows.parquet", folder / "out")
-        baseline, expected = run_baseline(folder / "rows.parquet", folder)
+        seconds, cpu, memory = run_command(folder / "rows.parquet", folder / "out")
+        baseline, baseline_cpu, expected = run_baseline(folder / "rows.parquet", folder)
         full = pq.ParquetFile(next(folder.glob("out/*.full.parquet")))
         assert next(full.iter_batches(len(expected))).to_pylist() == expected.to_dict("records")
         kept = full.metadata.num_rows
-    detail = f"{seconds:.0f} s against {baseline:.0f} s (scaled from {BASELINE_ROWS:,} rows); GPT-2 tokenizer"
+    detail = (
+        f"{seconds:.0f} s against {baseline:.0f} s, scaled from {BASELINE_ROWS:,} rows "
+        f"(CPU time {cpu:.0f} s against {baseline_cpu:.0f} s); GPT-2's tokenizer"
+    )
     yield Figure(f"Curating {ROWS:,} rows, against row by row", baseline / seconds, detail, at_least=3)
     yield Figure("Peak memory of that curation", memory, f"{kept:,} rows kept", at_most=4, unit=" GB")
 

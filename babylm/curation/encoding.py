@@ -1,11 +1,12 @@
 """Token ids for batches of texts, exactly as the tokenizer gives them one text at a time.
 
 Most of a large data set is words that came before. Where the tokenizer provably never joins a word to the
-space after it, each distinct word is tokenized once, and texts are put together from the results.
+space or line break after it, each distinct word is tokenized once, and texts are put together from the results.
 """
 
 import json
 import re
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _IDS = pa.list_(pa.int32())
-_MAX_CACHED_WORDS = 1_000_000
+_MAX_CACHED_WORDS = 3_000_000
 _CHECKED_TEXTS = 4
 # Stands before a word from inside a text, so that the tokenizer does not take it for the start of one.
 _ANCHOR = "a"
@@ -27,14 +28,14 @@ _LOCAL_NORMALIZERS = [
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self._words: dict[str, list[int]] = {}
+        self._forget()
         self.by_words = _cuts_before_spaces(tokenizer)
         if self.by_words:
             self._anchor = tokenizer(_ANCHOR, add_special_tokens=False)["input_ids"]
             framed = tokenizer(_ANCHOR)["input_ids"]
             start = framed.index(self._anchor[0])
             self._before, self._after = framed[:start], framed[start + len(self._anchor) :]
-            self._added = set(tokenizer.backend_tokenizer.get_added_tokens_decoder())
+            self._added = list(tokenizer.backend_tokenizer.get_added_tokens_decoder())
 
     def encode(self, texts: pa.Array, then: int | None = None) -> pa.ListArray:
         """The ids of each text with the default special tokens, followed by `then`."""
@@ -50,14 +51,14 @@ class Encoder:
     def _by_words(self, texts: pa.Array) -> pa.ListArray:
         words, first_words = _split(texts)
         coded = words.dictionary_encode()
-        known = self._look_up(coded.dictionary.to_pylist())
-        by_word = pa.array(known, _IDS).take(coded.indices)
+        known = self._look_up(coded.dictionary.to_numpy(zero_copy_only=False).tolist())
+        by_word = known.take(coded.indices)
         ids = pa.ListArray.from_arrays(by_word.offsets.take(first_words), by_word.values)
         ids = _appended(ids, self._after)
 
         # What follows an added token, such as <s>, is tokenized as a new text. Such texts are done whole.
-        ends_in_added = np.array([not word or word[-1] in self._added for word in known], dtype=bool)
-        odd = pc.match_substring_regex(texts, "^( |$)").to_numpy(zero_copy_only=False)
+        ends_in_added = np.isin(known.values.to_numpy()[known.offsets.to_numpy()[1:] - 1], self._added)
+        odd = pc.match_substring_regex(texts, "^([ \n]|$)").to_numpy(zero_copy_only=False)
         odd_words = np.flatnonzero(ends_in_added[coded.indices.to_numpy()])
         odd[np.searchsorted(first_words, odd_words, side="right") - 1] = True
         if odd.any():
@@ -70,26 +71,37 @@ class Encoder:
             return self._whole(texts)
         return ids
 
-    def _look_up(self, words: list[str]) -> list[list[int]]:
-        if len(self._words) > _MAX_CACHED_WORDS:
-            self._words.clear()
-        new = [word for word in words if word not in self._words]
+    def _forget(self) -> None:
+        self._places: dict[str, int] = {}
+        self._word_ids = pa.array([], _IDS)
+
+    def _look_up(self, words: list[str]) -> pa.ListArray:
+        """The ids of distinct words. One that begins with white space is from inside a text."""
+        if len(self._places) > _MAX_CACHED_WORDS:
+            self._forget()
+        places = np.fromiter(map(self._places.get, words, repeat(-1)), np.int64, len(words))
+        unseen = np.flatnonzero(places < 0)
+        new = [words[index] for index in unseen.tolist()]
         encodings = self._tokenizer.backend_tokenizer.encode_batch_fast(
-            [_ANCHOR + word if word[0] == " " else word for word in new], add_special_tokens=False
+            [_ANCHOR + word if word[0] in " \n" else word for word in new], add_special_tokens=False
         )
-        for word, encoding in zip(new, encodings, strict=True):
-            inner = word[0] == " "
-            self._words[word] = encoding.ids[len(self._anchor) :] if inner else self._before + encoding.ids
-        return [self._words[word] for word in words]
+        ids = (
+            encoding.ids[len(self._anchor) :] if word[0] in " \n" else self._before + encoding.ids
+            for word, encoding in zip(new, encodings, strict=True)
+        )
+        places[unseen] = len(self._word_ids) + np.arange(len(new))
+        self._places.update(zip(new, places[unseen].tolist(), strict=True))
+        self._word_ids = pa.concat_arrays([self._word_ids, pa.array(ids, _IDS, size=len(new))])
+        return self._word_ids.take(places)
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The texts cut before each space that follows visible ASCII, and where each text's words begin."""
+    """The texts cut before each space or line feed that follows visible ASCII, and where each text's words begin."""
     _, offsets, content = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
     data = np.frombuffer(content, np.uint8)[: bounds[-1]]
     cuts = np.zeros(len(data) + 1, dtype=bool)
-    cuts[1:-1] = (data[1:] == 0x20) & (data[:-1] > 0x20) & (data[:-1] < 0x7F)
+    cuts[1:-1] = ((data[1:] == 0x20) | (data[1:] == 0x0A)) & (data[:-1] > 0x20) & (data[:-1] < 0x7F)
     cuts[: bounds[0]] = False
     cuts[bounds] = True
     starts = np.flatnonzero(cuts).astype(np.int32)
@@ -120,16 +132,17 @@ def _cuts_before_spaces(tokenizer: Any) -> bool:
         return False
     model, normalizer, splitter = parts["model"], parts["normalizer"], parts["pre_tokenizer"] or {}
     normalizers = normalizer.get("normalizers", [normalizer]) if normalizer else []
-    if any(step not in _LOCAL_NORMALIZERS for step in normalizers):
+    if _ANCHOR not in model["vocab"] or any(step not in _LOCAL_NORMALIZERS for step in normalizers):
         return False
-    if any(re.search("[ ▁]", token["content"]) for token in parts["added_tokens"]):
+    if any(re.search("[ ▁\n]", token["content"]) for token in parts["added_tokens"]):
         return False
     if splitter.get("type") == "ByteLevel":
         return splitter.get("use_regex", True) and normalizers in ([], _LOCAL_NORMALIZERS[:1])
     marks_spaces = splitter.get("replacement") == "▁" if splitter else _LOCAL_NORMALIZERS[2] in normalizers
     return (
         marks_spaces
-        and {"▁", _ANCHOR} <= model["vocab"].keys()
+        and model.get("byte_fallback", False)
+        and "▁" in model["vocab"]
         and not any(map(model.get, ["ignore_merges", "continuing_subword_prefix", "end_of_word_suffix"]))
-        and not any("▁" in token.lstrip("▁") for token in model["vocab"])
+        and not any("▁" in token.lstrip("▁") or "\n" in token[1:] for token in model["vocab"])
     )

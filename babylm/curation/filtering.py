@@ -16,9 +16,7 @@ from babylm.curation.settings import TOKEN_COLUMNS, CurationSettings
 Funnel = dict[str, dict]
 
 
-def filter_rows(
-    batches: Iterable[pa.Table], settings: CurationSettings, encoder: Encoder
-) -> tuple[pa.Table, Funnel]:
+def filter_rows(batches: Iterable[pa.Table], settings: CurationSettings, encoder: Encoder) -> tuple[pa.Table, Funnel]:
     """The rows that pass, in order and tokenized. A row counts under the first filter that drops it."""
     kept: list[pa.Table] = []
     read: Counter[str] = Counter()

@@ -65,9 +65,7 @@ def _export(rows: pa.Table, settings: CurationSettings, folder: ExportFolder, ke
         f"calibration_{size}": (calibration, fingerprint(sample_key, settings.calibration_seed)),
     }
     texts = settings.export_dir / f"sampled_{total}.jsonl"
-    keys = {
-        f"{settings.stem}.{label}.{end}": parts[label][1] for label in parts for end in ("parquet", "pkl")
-    }
+    keys = {f"{settings.stem}.{label}.{end}": parts[label][1] for label in parts for end in ("parquet", "pkl")}
     folder.claim(keys | {texts.name: fingerprint(sample_key, settings.templates.text)})
     for label, (places, _) in parts.items():
         part = rows if places is None else take(rows, places)
@@ -87,10 +85,7 @@ def _fingerprint(settings: CurationSettings, tokenizer: Any) -> str:
         tokenizer_fingerprint(tokenizer),
         [settings.stem, list(settings.columns.items()), settings.response_init_token],
         [settings.templates.with_system, settings.templates.without_system],
-        [
-            (name, _source(step), repr(getattr(step, "__dict__", step)))
-            for name, step in settings.filters.items()
-        ],
+        [(name, _source(step), repr(getattr(step, "__dict__", step))) for name, step in settings.filters.items()],
     )
 
 
@@ -109,7 +104,9 @@ def _show(funnel: Funnel) -> None:
     }
     names = [name for name, _ in next(iter(stages.values()))]
     numbers = np.array([[count for _, count in stage] for stage in stages.values()])
-    lines = [("origin", names), *zip(funnel, numbers, strict=True), ("all", numbers.sum(axis=0))]
+    lines = [("origin", names), *zip(funnel, numbers, strict=True)]
+    if len(funnel) > 1:
+        lines.append(("total", numbers.sum(axis=0)))
     cells = [[label, *(f"{n:,}" if i else n for n in line)] for i, (label, line) in enumerate(lines)]
     # A few origins fit side by side, under which the filters read from top to bottom.
     header, *body = list(zip(*cells, strict=True)) if len(funnel) <= 6 else cells

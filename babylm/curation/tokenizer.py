@@ -27,9 +27,7 @@ def open_tokenizer(model_dir: str) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        return AutoTokenizer.from_pretrained(
-            folder if folder.is_dir() else model_dir, trust_remote_code=False
-        )
+        return AutoTokenizer.from_pretrained(folder if folder.is_dir() else model_dir, trust_remote_code=False)
     except Exception as error:  # Damaged files and failed downloads come as many classes.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         fix = "" if folder.is_dir() else " Name a folder, or for a gated model log in with `hf auth login`."

@@ -7,10 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -26,9 +24,7 @@ def origin_labels(origins: Collection[str]) -> dict[str, str]:
     labels = {}
     for origin in origins:
         plain = re.sub(r"[^\w-]", "_", origin)[:30]
-        taken = (
-            re.fullmatch(r"(?i)|full|(sampled|calibration)_\d+", origin) or spellings[origin.casefold()] > 1
-        )
+        taken = re.fullmatch(r"(?i)|full|(sampled|calibration)_\d+", origin) or spellings[origin.casefold()] > 1
         labels[origin] = origin if plain == origin and not taken else f"{plain}+{fingerprint(origin)[:10]}"
     return labels
 
@@ -41,9 +37,7 @@ def take(rows: pa.Table, places: np.ndarray) -> pa.Table:
     picked = rows.filter(chosen)
     if np.array_equal(order, np.arange(len(order))):
         return picked
-    wide = [
-        field.with_type(pa.large_string()) if field.type == pa.string() else field for field in rows.schema
-    ]
+    wide = [field.with_type(pa.large_string()) if field.type == pa.string() else field for field in rows.schema]
     joined = picked.cast(pa.schema(wide)).combine_chunks()
     groups = np.split(np.argsort(order), range(_GROUP_ROWS, len(order), _GROUP_ROWS))
     return pa.concat_tables(joined.take(group).cast(rows.schema) for group in groups)
@@ -52,38 +46,47 @@ def take(rows: pa.Table, places: np.ndarray) -> pa.Table:
 def write_parquet(path: Path, rows: pa.Table) -> None:
     with atomic_file(path) as draft:
         repeated = ["origin", "system_prompt"]
-        pq.write_table(
-            rows, draft, row_group_size=_GROUP_ROWS, use_dictionary=repeated, write_statistics=False
-        )
+        pq.write_table(rows, draft, row_group_size=_GROUP_ROWS, use_dictionary=repeated, write_statistics=False)
 
 
 def write_pickle(path: Path, rows: pa.Table) -> None:
-    """A DataFrame with lists of ids, stored as a call on built-in types so that any pandas loads it."""
-    columns = {name: _Pickled(list, (), None, _values(rows[name])) for name in rows.column_names}
+    """The call `pandas.DataFrame({column: list})`, which any version of pandas can load.
+
+    It is written opcode by opcode: as Python objects, the ids would take nine times their memory.
+    """
     with atomic_file(path) as draft, draft.open("wb") as file:
-        pickler = pickle.Pickler(file, protocol=4)
-        # Without its memo the pickler holds on to no value, and the ids never exist as objects all at once.
-        pickler.fast = True
-        pickler.dump(_Pickled(pd.DataFrame, (columns,)))
+        file.write(pickle.PROTO + b"\x02" + pickle.GLOBAL + b"pandas\nDataFrame\n" + pickle.EMPTY_DICT)
+        for name in rows.column_names:
+            file.write(_pickled_text(name.encode()) + pickle.EMPTY_LIST)
+            for chunk in rows[name].chunks:
+                file.write(b"".join([pickle.MARK, *_pickled_cells(chunk), pickle.APPENDS]))
+            file.write(pickle.SETITEM)
+        file.write(pickle.TUPLE1 + pickle.REDUCE + pickle.STOP)
 
 
 def write_texts(path: Path, texts: pa.ChunkedArray) -> None:
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in _values(texts))
+        for chunk in texts.chunks:
+            file.writelines(json.dumps({"text": t}, ensure_ascii=False) + "\n" for t in chunk.to_pylist())
 
 
-class _Pickled:
-    def __init__(self, *recipe: Any) -> None:
-        self._recipe = recipe
+def _pickled_cells(cells: pa.Array) -> Iterator[bytes]:
+    if pa.types.is_string(cells.type):
+        yield from map(_pickled_text, cells.cast(pa.binary()).to_numpy(zero_copy_only=False))
+    elif pa.types.is_list(cells.type):
+        numbers, bounds = _pickled_integers(cells.flatten().to_numpy()), cells.offsets.to_numpy()
+        for start, end in pairwise((bounds - bounds[0]).tolist()):
+            yield pickle.MARK + numbers[start:end].tobytes() + pickle.LIST
+    else:
+        yield _pickled_integers(cells.to_numpy()).tobytes()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
+
+def _pickled_text(utf8: bytes) -> bytes:
+    return pickle.BINUNICODE + len(utf8).to_bytes(4, "little") + utf8
 
 
-def _values(column: pa.ChunkedArray) -> Iterator[Any]:
-    for chunk in column.chunks:
-        if pa.types.is_list(chunk.type):
-            ids = chunk.values.to_numpy()
-            yield from (ids[start:end].tolist() for start, end in pairwise(chunk.offsets.to_pylist()))
-        else:
-            yield from chunk.to_numpy(zero_copy_only=False).tolist()
+def _pickled_integers(values: np.ndarray) -> np.ndarray:
+    opcode, width = (pickle.BININT2, "<u2") if values.max(initial=0) < 1 << 16 else (pickle.BININT, "<i4")
+    records = np.empty(len(values), dtype=[("opcode", "u1"), ("value", width)])
+    records["opcode"], records["value"] = opcode[0], values
+    return records.view(f"V{records.itemsize}")

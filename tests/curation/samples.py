@@ -47,7 +47,9 @@ def make_tokenizer(kind):
     trainer = trainers.BpeTrainer(
         vocab_size=340, special_tokens=_SPECIAL, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator([sentence(random.Random(0), 2000)], trainer)
+    text = sentence(random.Random(0), 2000)
+    whole = byte_level or kind == "merges_across_lines"
+    tokenizer.train_from_iterator([text] if whole else text.split("\n"), trainer)
     if not byte_level:
         layout = json.loads(tokenizer.to_str())
         vocabulary = layout["model"]["vocab"]

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
@@ -296,11 +297,13 @@ def test_any_origin_gets_files_of_its_own_inside_the_folder_and_prints_as_text(j
     assert "\x1b" not in capsys.readouterr().out
 
 
-def test_a_pickle_needs_no_particular_version_of_pandas_numpy_or_arrow(job):
-    job.run(simple("the cat sat"), **ONE)
-    opcodes = list(pickletools.genops((job.out / f"{STEM}.full.pkl").read_bytes()))
-    names = {opcodes[i - 1][1] for i, (opcode, _, _) in enumerate(opcodes) if opcode.name == "STACK_GLOBAL"}
-    assert names == {"DataFrame", "list"}
+@pytest.mark.parametrize("largest", [65_535, 65_536, 250_000])
+def test_a_pickle_holds_any_id_and_names_nothing_but_the_dataframe_class(largest, tmp_path):
+    columns = {"text": ["cut", "", "é😀\n"], "ids": [[9], [], [0, largest]], "length": [1, 0, largest]}
+    writing.write_pickle(tmp_path / "a.pkl", pa.table(columns).slice(1))
+    assert pd.read_pickle(tmp_path / "a.pkl").to_dict("list") == {k: v[1:] for k, v in columns.items()}
+    opcodes = pickletools.genops((tmp_path / "a.pkl").read_bytes())
+    assert [name for opcode, name, _ in opcodes if "GLOBAL" in opcode.name] == ["pandas DataFrame"]
 
 
 def test_the_command_prints_its_funnel_and_a_way_to_train_on_the_sample(job, model_dir, tmp_path):

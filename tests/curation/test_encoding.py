@@ -9,12 +9,13 @@ from babylm.curation import encoding
 from babylm.curation.encoding import Encoder
 from tests.curation.samples import WORDS, make_tokenizer
 
-PIECES = [*WORDS, *[" "] * 15, "\n", "\t", "\r", "\xa0", "é", "\u0301", "▁", "'s", "<s>", "</s>", "你"]
+PIECES = [*WORDS, *[" "] * 15, *["\n"] * 5, "\t", "\r", "\xa0", "é", "\u0301", "▁", "'s", "<s>", "</s>", "你"]
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=20).map("".join), max_size=8)
+BY_WORDS = ["llama", "llama_legacy", "gpt2", "gpt2_framed"]
 cached_tokenizer = functools.cache(make_tokenizer)
 
 
-@pytest.mark.parametrize("kind", ["llama", "llama_legacy", "gpt2", "gpt2_framed", "merges_across_spaces"])
+@pytest.mark.parametrize("kind", [*BY_WORDS, "merges_across_spaces", "merges_across_lines"])
 @given(texts=TEXTS, then=st.sampled_from([None, 7]))
 def test_a_batch_has_the_ids_of_its_texts_tokenized_one_by_one(kind, texts, then):
     tokenizer = cached_tokenizer(kind)
@@ -23,7 +24,7 @@ def test_a_batch_has_the_ids_of_its_texts_tokenized_one_by_one(kind, texts, then
     array = pa.array(["sliced off", *texts], pa.string())[1:]
     assert encoder.encode(array, then).to_pylist() == expected
     assert encoder.encode(array[1:], then).to_pylist() == expected[1:]
-    assert encoder.by_words == (kind != "merges_across_spaces")
+    assert encoder.by_words == (kind in BY_WORDS)
 
 
 def test_a_full_word_cache_starts_again(monkeypatch):
