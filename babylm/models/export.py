@@ -81,7 +81,10 @@ def write_export(
     with atomic_folder(Path(folder)) as draft, torch.random.fork_rng(devices=[]), quiet_transformers():
         model.save_pretrained(draft)
         config = read_json(draft / "config.json")
-        config |= _attach_code(draft, blueprint["backend"]) if config["model_type"] == GPT_BERT else {}
+        if config["model_type"] == GPT_BERT:
+            config |= _attach_code(draft, blueprint["backend"])
+            # Without it, the pipelines of transformers 4 load no tokenizer for an architecture of our own.
+            config["tokenizer_class"] = json.loads(blueprint["tokenizer"]["tokenizer_config.json"])["tokenizer_class"]
         write_json(draft / "config.json", _with_older_rope_keys(config))
         for name, text in blueprint["tokenizer"].items():
             require(Path(name).name == name, f"The checkpoint names a file outside the export: {name}.")

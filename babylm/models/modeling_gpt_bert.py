@@ -350,7 +350,7 @@ class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
         return _as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states), return_dict)
 
 
-class _WithClassifier(GptBertPreTrainedModel):
+class GptBertForTokenClassification(GptBertPreTrainedModel):
     def __init__(self, config: GptBertConfig) -> None:
         super().__init__(config)
         self.model = GptBertModel(config)
@@ -361,8 +361,6 @@ class _WithClassifier(GptBertPreTrainedModel):
     def predict(self, hidden: Tensor) -> Tensor:
         return self.classifier(self.head(hidden))
 
-
-class GptBertForTokenClassification(_WithClassifier):
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -377,8 +375,16 @@ class GptBertForTokenClassification(_WithClassifier):
         return _as_asked(output, return_dict)
 
 
-class GptBertForSequenceClassification(_WithClassifier):
+class GptBertForSequenceClassification(GptBertPreTrainedModel):
     """Classifies from the first real token, or from the last if the model is causal."""
+
+    def __init__(self, config: GptBertConfig) -> None:
+        super().__init__(config)
+        self.model = GptBertModel(config)
+        # Names of their own, so that no pretraining head is loaded into them.
+        self.pooler = _Head(config)
+        self.score = nn.Linear(config.hidden_size, config.num_labels)
+        self.post_init()
 
     def forward(
         self,
@@ -393,7 +399,7 @@ class GptBertForSequenceClassification(_WithClassifier):
         real = hidden.new_ones(hidden.shape[:2]) if attention_mask is None else attention_mask
         seen = real.long().cumsum(1)
         chosen = (seen if self.config.is_decoder else seen.clamp(max=1)).argmax(1)
-        logits = self.predict(hidden[torch.arange(len(hidden), device=hidden.device), chosen])
+        logits = self.score(self.pooler(hidden[torch.arange(len(hidden), device=hidden.device), chosen]))
         loss = None if labels is None else self._loss(logits.float(), labels)
         return _as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states), return_dict)
 

@@ -42,15 +42,15 @@ def token_ids(rows=3, length=12):
     return torch.randint(5, 60, (rows, length), generator=torch.Generator().manual_seed(1))
 
 
-def prepared_text(folder):
-    """A corpus with much morphology, and its Morfessor and BPE tokenizer."""
+def prepared_text(folder, recipe=MorfessorBpe):
+    """A corpus with much morphology, and its tokenizer."""
     stems = ["walk", "talk", "jump", "paint", "play", "cook", "clean", "kick", "help", "open", "pack", "lock"]
     forms = itertools.product(["", "re", "un"], stems, ["", "s", "ed", "ing", "er", "ers"])
     lines = [f"The children are {''.join(form)} at home, aren't they?" for form in forms]
     (folder / "text.txt").write_text("\n".join(lines))
     settings = CorpusSettings(train=str(folder / "text.txt"), valid_share=0.1)
     corpus = load_corpus(settings, folder / "cache")
-    return corpus, prepare(corpus, MorfessorBpe(vocab_size=320), folder / "cache")
+    return corpus, prepare(corpus, recipe(vocab_size=320), folder / "cache")
 
 
 def exported(folder, prepared, option, backend, facts=None, **changes):

@@ -1,0 +1,95 @@
+"""Uses exports as the challenge's scorer and other users do, without babylm or morfessor.
+
+python as_a_user.py FOLDER reads FOLDER/request.json and writes FOLDER/answer.json.
+"""
+
+import copy
+import json
+import sys
+import traceback
+from pathlib import Path
+
+sys.modules["babylm"] = sys.modules["morfessor"] = None
+
+import torch  # noqa: E402
+import transformers  # noqa: E402
+
+TRUST = {"trust_remote_code": True}
+
+
+def load(name, path, **options):
+    return getattr(transformers, name).from_pretrained(path, **TRUST, **options)
+
+
+def encode(path, request):
+    return {
+        name: dict(load(name, path)(request["texts"], return_offsets_mapping=True))
+        for name in ("AutoProcessor", "AutoTokenizer")
+    }
+
+
+def logits(path, request):
+    batch = load("AutoProcessor", path)(request["texts"], padding=True, return_tensors="pt")
+    batch["token_type_ids"] = torch.zeros_like(batch["input_ids"]) if request["ours"] else None
+    inputs = {key: value for key, value in batch.items() if value is not None}
+    real = batch["attention_mask"].bool()
+    return {head: load(head, path)(**inputs).logits[real].tolist() for head in request["heads"]}
+
+
+def fine_tune(path, request):
+    tokenizer, body = load("AutoProcessor", path), copy.deepcopy(load("AutoModel", path))
+    states = {}
+    for side in ("left", "right"):
+        tokenizer.padding_side = side
+        batch = tokenizer(request["texts"], padding=True, return_tensors="pt")
+        states[side] = body(**batch).last_hidden_state[batch["attention_mask"].bool()].tolist()
+    classifier, losses = load("AutoModelForSequenceClassification", path, num_labels=3), []
+    kept = torch.equal(classifier.get_input_embeddings().weight, body.get_input_embeddings().weight)
+    with torch.enable_grad():
+        optimizer = torch.optim.Adam(classifier.parameters(), lr=3e-3)
+        for _ in range(25):
+            loss = classifier(**batch, labels=torch.arange(3)).loss
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    classifier.save_pretrained(f"{path}_tuned")
+    again = load("AutoModelForSequenceClassification", f"{path}_tuned")
+    saved = torch.allclose(again(**batch).logits, classifier(**batch).logits, atol=1e-5)
+    return {**states, "width": body.config.hidden_size, "losses": losses, "kept": kept, "saved": saved}
+
+
+def generate(path, request):
+    prompt = request["texts"][0]
+    options = {"max_new_tokens": 5, "do_sample": False}
+    batch = load("AutoTokenizer", path)(prompt, return_tensors="pt")
+    generator = transformers.pipeline("text-generation", model=path, **TRUST)
+    return {
+        "generate": load("AutoModelForCausalLM", path).generate(**batch, **options)[0].tolist(),
+        "pipeline": generator(prompt, return_tensors=True, **options)[0]["generated_token_ids"],
+    }
+
+
+def fill_mask(path, request):
+    best = transformers.pipeline("fill-mask", model=path, **TRUST)(request["masked"])[0]
+    return {"token": best["token"], "score": best["score"]}
+
+
+def main(folder):
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    answer = {"version": transformers.__version__}
+    for name, request in json.loads((folder / "request.json").read_text()).items():
+        uses = [encode, logits, fine_tune]
+        uses += [generate] * ("AutoModelForCausalLM" in request["heads"])
+        uses += [fill_mask] * ("AutoModelForMaskedLM" in request["heads"])
+        for use in uses:
+            try:
+                answer[f"{name}/{use.__name__}"] = use(str(folder / name), request)
+            except Exception:
+                answer[f"{name}/{use.__name__}"] = {"error": traceback.format_exc()}
+    (folder / "answer.json").write_text(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

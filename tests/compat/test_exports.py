@@ -1,0 +1,124 @@
+"""Exports under the installed transformers, and under the interpreter in BABYLM_COMPAT_PYTHON."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from babylm.tokenization.loading import load_tokenizer
+from babylm.tokenization.recipes import Bpe, MorfessorBpe
+from tests.models.helpers import exported, prepared_text
+
+CAUSAL, MASKED, REPLACED = "AutoModelForCausalLM", "AutoModelForMaskedLM", "AutoModelForTokenClassification"
+ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
+EXPORTS = {
+    "hybrid": ("tiny", "mntp", [CAUSAL, MASKED], {}),
+    "masked": ("tiny", "mlm", [MASKED], {}),
+    "detector": ("tiny", "rtd", [REPLACED], {}),
+    "gpt2": ("gpt2", "causal", [CAUSAL], {}),
+    "llama": ("llama", "causal", [CAUSAL], {"overrides": ROPE}),
+    "deberta": ("deberta", "mlm", [MASKED], {}),
+    "neox": ("hf", "causal", [CAUSAL], {}),
+}
+EXPORTS |= {f"{name}_bpe": EXPORTS[name] for name in ("hybrid", "gpt2", "llama", "deberta")}
+UNSEEN = ["Unlocking  the Café's repainted door, 42 times!", "Players replayed."]
+MASKED_TEXT = "The children are<mask> at home."
+
+
+def with_head(head):
+    return pytest.mark.parametrize("name", [name for name in EXPORTS if head in EXPORTS[name][2]])
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    """The folder of all exports, and what training knows about each."""
+    folder, known, requests = tmp_path_factory.mktemp("exports"), {}, {}
+    for name, (option, backend, heads, changes) in EXPORTS.items():
+        corpus, prepared = prepared_text(folder, Bpe if name.endswith("_bpe") else MorfessorBpe)
+        texts = [next(corpus.train[0].lines()), *UNSEEN]
+        model = exported(folder / name, prepared, option, backend, **changes).requires_grad_(False)
+        tokenizer = load_tokenizer(prepared.tokenizer_folder)
+        encoded = tokenizer(texts, return_offsets_mapping=True)
+        known[name] = SimpleNamespace(model=model, store=prepared.train, tokenizer=tokenizer, encoded=encoded)
+        requests[name] = {"texts": texts, "masked": MASKED_TEXT, "heads": heads, "ours": option == "tiny"}
+    (folder / "request.json").write_text(json.dumps(requests))
+    return folder, known
+
+
+@pytest.fixture
+def live(exports, name):
+    return exports[1][name]
+
+
+@pytest.fixture(scope="module", params=["installed", "4.51.3"])
+def answer(request):
+    python = sys.executable if request.param == "installed" else os.environ.get("BABYLM_COMPAT_PYTHON")
+    if not python:
+        pytest.skip("BABYLM_COMPAT_PYTHON is not set: run make test-compat")
+    folder = request.getfixturevalue("exports")[0]
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": str(folder / f"code_{request.param}")}
+    command = [python, "-I", Path(__file__).with_name("as_a_user.py"), folder]
+    subprocess.run(command, env=environment, check=True, stdin=subprocess.DEVNULL)
+    content = json.loads((folder / "answer.json").read_text())
+    assert request.param in ("installed", content["version"])
+
+    def result(name, use):
+        found = content[f"{name}/{use}"]
+        assert "error" not in found, found["error"]
+        return found
+
+    return result
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_raw_text_gets_the_ids_of_the_token_store_and_the_same_offsets(answer, live, name):
+    store = live.store
+    for encoded in answer(name, "encode").values():
+        assert encoded["input_ids"][0] == [live.tokenizer.bos_token_id, *store.tokens[: store.line_starts[1]]]
+        assert encoded["input_ids"] == live.encoded["input_ids"]
+        assert encoded["offset_mapping"] == json.loads(json.dumps(live.encoded["offset_mapping"]))
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_each_head_gives_the_logits_of_training(answer, live, name):
+    for head, logits in answer(name, "logits").items():
+        rows = [torch.tensor([ids]) for ids in live.encoded["input_ids"]]
+        expected = torch.cat([live.model(row, None, head == CAUSAL, None) for row in rows])
+        torch.testing.assert_close(torch.tensor(logits), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_the_headless_model_loads_and_a_classifier_learns_and_saves(answer, name):
+    found = answer(name, "fine_tune")
+    assert len(found["right"][0]) == found["width"] == 32
+    assert found["kept"] and found["saved"] and found["losses"][-1] < found["losses"][0] / 2
+    # GPT-2 counts its positions from the first slot, padding or not.
+    if not name.startswith("gpt2"):
+        torch.testing.assert_close(torch.tensor(found["left"]), torch.tensor(found["right"]), atol=1e-4, rtol=0)
+
+
+@with_head(CAUSAL)
+def test_generate_and_its_pipeline_continue_with_the_likeliest_tokens(answer, live, name):
+    ids = list(live.encoded["input_ids"][0])
+    for _ in range(5):
+        ids.append(int(live.model(torch.tensor([ids]), None, True, None)[-1].argmax()))
+    assert answer(name, "generate") == {"generate": ids, "pipeline": ids}
+
+
+@with_head(MASKED)
+def test_fill_mask_reads_the_position_that_was_trained_to_predict_the_mask(answer, live, name):
+    ids = live.tokenizer(MASKED_TEXT)["input_ids"]
+    position = ids.index(live.tokenizer.mask_token_id) - (EXPORTS[name][1] == "mntp")
+    score, token = live.model(torch.tensor([ids]), None, False, None)[position].softmax(0).max(0)
+    assert answer(name, "fill_mask") == {"token": int(token), "score": pytest.approx(float(score), rel=1e-3)}
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "deberta", "neox"])
+def test_a_native_export_has_no_model_code(exports, name):
+    assert "auto_map" not in json.loads((exports[0] / name / "config.json").read_text())
+    assert not list((exports[0] / name).glob("modeling*"))
