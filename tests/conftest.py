@@ -25,3 +25,10 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    from tests.lab import Lab
+
+    return Lab(tmp_path_factory.mktemp("lab"))

@@ -33,8 +33,8 @@ def _options(group: str) -> dict[str, Any]:
     """The shipped options of a group that need no further setting."""
     options = {}
     for file in sorted((CONF / group).glob("*.yaml")):
-        section: Any = OmegaConf.load(file)
-        section.pop("defaults", None)
+        content: Any = OmegaConf.load(file)
+        section = content.get(group, content)  # a file that sets other groups too is written from the root
         if not OmegaConf.missing_keys(section):
             options[file.stem] = build(section, group)
     return options

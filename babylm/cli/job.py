@@ -15,7 +15,7 @@ from babylm.cli.sweeps import describe_job, in_sweep
 from babylm.console import error_console, note
 from babylm.errors import UserError
 from babylm.files import write_text
-from babylm.training.run_folder import RunFolder
+from babylm.training.run_folder import FolderTakenError, RunFolder
 
 if TYPE_CHECKING:
     from babylm.training.run import Run
@@ -60,7 +60,7 @@ def _record_failure(folder: RunFolder, error: Exception) -> None:
     message = explain(error) or "".join(traceback.format_exception(error))
     if in_sweep():
         error_console.print(f"Job {folder.path} failed: {message}", soft_wrap=True)
-    if not folder.is_finished and (in_sweep() or (folder.path / ".lock").exists()):
+    if not isinstance(error, FolderTakenError) and not folder.is_finished and (in_sweep() or folder.config.exists()):
         with suppress(OSError):  # the failure may be a full disk
             write_text(folder.error, message + "\n")
 
@@ -68,8 +68,10 @@ def _record_failure(folder: RunFolder, error: Exception) -> None:
 def run_here(config: dict[str, Any], job_class: str) -> None:
     """Do this process's part: start the ranks of its node, or be one."""
     from babylm.cli.ranks import start_ranks
+    from babylm.models.cpu import tune_cpu
 
-    run = _build_run(config)
+    tune_cpu()
+    run = build_run(config)
     job: Job = get_class(job_class)(config, run)
     job.prepare()
     if run.placement.must_start_ranks:
@@ -79,7 +81,7 @@ def run_here(config: dict[str, Any], job_class: str) -> None:
         _train(job, run, config)
 
 
-def _build_run(config: dict[str, Any]) -> "Run":
+def build_run(config: dict[str, Any]) -> "Run":
     from babylm.training.placement import place
     from babylm.training.run import Run
     from babylm.training.schedule import Schedule
@@ -116,7 +118,7 @@ def _train(job: Job, run: "Run", config: dict[str, Any]) -> None:
             from babylm.reporting.run_page import write_run_report
 
             write_run_report(run.folder.path, summary)
-            run.folder.finish(summary)
+            run.folder.finish(config, summary)
             finished = summary
         if distributed.is_initialized():
             distributed.barrier()

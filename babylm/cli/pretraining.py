@@ -49,7 +49,7 @@ def _build_method(config: dict[str, Any]) -> Method:
 
 class PretrainingJob:
     def __init__(self, config: dict[str, Any], run: Run) -> None:
-        self._config, self._run = config, run
+        self._config, self.run = config, run
         self._method = _build_method(config)
         self._architecture = build(config["model"], "model")
         require_fitting_model(self._method.objective, self._architecture, config["choices"])
@@ -61,43 +61,44 @@ class PretrainingJob:
         require(rows >= ranks, f"data.batch_size={rows} gives no row to some of the {ranks} devices.")
 
     def prepare(self) -> None:
-        data, trainer = self.data, self._run.trainer
+        data, trainer = self.data, self.run.trainer
         eval_data = convert(self._config["eval_data"], str | None, "eval_data") or data.corpus.eval_data
         self._tasks: list[Task] = load_tasks(eval_data, data.cache_root) if eval_data else []
-        self._steps = trainer.max_steps or max(1, round((trainer.max_epochs or 0) * data.order.steps_per_epoch))
+        steps_per_epoch = data.order.steps_per_epoch
+        self._steps = trainer.max_steps or max(1, round((trainer.max_epochs or 0) * steps_per_epoch))
         self._planned_steps = self._steps
         if limit := data.budget.max_words_seen:
             self._steps = data.order.steps_within(limit, self._steps)
             require(self._steps, f"budget.max_words_seen={limit} is less than the words of one step.")
         _ = data.validation_sample
-        self._tokenizer = load_tokenizer(data.prepared.tokenizer_folder)
+        self.tokenizer = load_tokenizer(data.prepared.tokenizer_folder)
+        self.warnings = idle_settings(self._config, self._method, self.data, self._steps, bool(self._tasks))
         self.module = self._build_module()
-        check_lengths(self._tokenizer, self._tasks, context_length(self._exported.pretrained))
+        check_lengths(self.tokenizer, self._tasks, context_length(self._exported.pretrained))
 
     def train(self) -> dict[str, Any]:
-        self._warnings = idle_settings(self._config, self._method, self.data, self._steps, bool(self._tasks))
         module = self.module
         self._announce()
-        summary = self._run.fit(module, self.data, self.data.prepared.fingerprint, self.callbacks())
+        summary = self.run.fit(module, self.data, self.data.prepared.fingerprint, self.callbacks())
         summary |= self._facts()
-        if self._run.is_first_rank:
+        if self.run.is_first_rank:
             # Before the evaluation, which may be long: the model is there whatever becomes of it.
             facts = summary | {"config": self._config}
-            write_export(self._run.folder.model, self._blueprint, module.exported_weights(), facts)
+            write_export(self.run.folder.model, self._blueprint, module.exported_weights(), facts)
         if self._tasks:
             evaluation = self._evaluate()
-            self._run.log_final(_scores(evaluation))
+            self.run.log_final(_scores(evaluation))
             summary |= _scores(evaluation) | {"evaluation": evaluation.provenance}
-            if self._run.is_first_rank:
-                evaluation.write(self._run.folder.evaluation)
-                write_card(self._run.folder.model, summary | {"config": self._config})
+            if self.run.is_first_rank:
+                evaluation.write(self.run.folder.evaluation)
+                write_card(self.run.folder.model, summary | {"config": self._config})
         return summary
 
     def conclude(self, summary: dict[str, Any]) -> None:
-        print_conclusion(self._run.folder, self._config, summary)
+        print_conclusion(self.run.folder, self._config, summary)
 
     def _build_module(self) -> PretrainingModule:
-        objective, prepared, run = self._method.objective, self.data.prepared, self._run
+        objective, prepared, run = self._method.objective, self.data.prepared, self.run
         torch.manual_seed(derive_seed(run.seed, "initial weights"))
         model = objective.build(self._architecture, prepared.vocabulary, self.data.batches.max_seq_len)
         self._exported = objective.exported(model)
@@ -113,10 +114,10 @@ class PretrainingJob:
         budget, masker = self.data.budget, self._method.masker
         callbacks: list[lightning.Callback] = []
         if self._method.is_adaptive and isinstance(masker, AdaptiveMasker):
-            callbacks.append(FeedbackCallback(masker, self._run.tracker, self._tokenizer.decode))
+            callbacks.append(FeedbackCallback(masker, self.run.tracker, self.tokenizer.decode))
         if self._tasks:
             callbacks.append(MeasuringCallback(lambda: _scores(self._evaluate()), self._is_evaluation_due))
-        milestones = self._run.folder.milestones if budget.milestones else None
+        milestones = self.run.folder.milestones if budget.milestones else None
         final_words = (budget.max_words_seen or 0) if self._steps < self._planned_steps else 0
         export = ExportCallback(
             self._blueprint, lambda: self._facts() | {"config": self._config}, milestones, final_words
@@ -130,10 +131,10 @@ class PretrainingJob:
         return steps_done < self._steps and self._evaluation.is_due(steps_done, self._steps)
 
     def _evaluate(self) -> Evaluation:
-        placement = self._run.placement
+        placement = self.run.placement
         return evaluate(
             materialise(self._blueprint, self.module.exported_weights()),
-            self._tokenizer,
+            self.tokenizer,
             self._method.objective.scorer,
             self._tasks,
             shard=(placement.rank, placement.world_size),
@@ -152,7 +153,7 @@ class PretrainingJob:
             "data_fingerprint": prepared.fingerprint,
             "text_fingerprint": prepared.text_fingerprint,
             "tokenizer_fingerprint": prepared.tokenizer_fingerprint,
-            "warnings": self._warnings,
+            "warnings": self.warnings,
         }
 
     def _announce(self) -> None:
@@ -164,9 +165,9 @@ class PretrainingJob:
         shortened = ", shortened to fit budget.max_words_seen" if self._steps < self._planned_steps else ""
         note(
             f"Training {facts['parameters']:,} parameters for {self._steps:,} steps "
-            f"({self._steps / order.steps_per_epoch:.2g} epochs{shortened}) in {self._run.folder.path}"
+            f"({self._steps / order.steps_per_epoch:.2g} epochs{shortened}) in {self.run.folder.path}"
         )
-        for sentence in self._warnings:
+        for sentence in self.warnings:
             warn(sentence)
 
 

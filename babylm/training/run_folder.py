@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from babylm.errors import UserError, require
+from babylm.errors import UserError
 from babylm.files import remove_drafts, write_json, write_text
 from babylm.trees import flatten
 
@@ -23,7 +23,19 @@ _INCIDENTAL = (
     *("validation.every_steps", "evaluation.every_steps"),
 )
 # An unfinished run may find its files in another place: the checkpoint knows their content.
-_MOVABLE = ("data.train", "data.valid", "eval_data")
+_MOVABLE = (
+    *("data.train", "data.valid", "eval_data", "data.audio_root", "data.parallel_text_data"),
+    *("data.config_yaml", "data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
+)
+
+
+class FolderTakenError(UserError):
+    """The folder belongs to another run or job, so nothing may be written to it."""
+
+
+def _require_free(condition: object, message: str) -> None:
+    if not condition:
+        raise FolderTakenError(message)
 
 
 class RunFolder:
@@ -44,10 +56,10 @@ class RunFolder:
 
     def check(self, config: dict[str, Any]) -> None:
         """Refuse a folder that holds another run, or files that a run would overwrite."""
-        require(not self.path.is_file(), f"run_dir={self.path} is a file, not a folder.")
+        _require_free(not self.path.is_file(), f"run_dir={self.path} is a file, not a folder.")
         if not self.config.exists():
             for path in (self.metrics, self.summary, self.checkpoint, self.model, self.milestones):
-                require(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
+                _require_free(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
             return
         ignored = _INCIDENTAL if self.is_finished else _INCIDENTAL + _MOVABLE
         before, now = flatten(self._stored_config()), flatten(config)
@@ -56,7 +68,7 @@ class RunFolder:
             for key in sorted(before.keys() | now.keys())
             if before.get(key) != now.get(key) and not any(f"{key}.".startswith(f"{k}.") for k in ignored)
         ]
-        require(
+        _require_free(
             not changes,
             f"{self.path} holds a run with other settings ({'; '.join(changes)}). "
             "Go back to them, or choose another run_dir.",
@@ -67,8 +79,8 @@ class RunFolder:
             stored = yaml.safe_load(self.config.read_bytes())
             newer = stored["format_version"] > _FORMAT_VERSION
         except (yaml.YAMLError, KeyError, TypeError):
-            raise UserError(f"{self.config} is not the config of a run. Choose another run_dir.") from None
-        require(not newer, f"{self.path} was made by a newer babylm. Please upgrade.")
+            raise FolderTakenError(f"{self.config} is not the config of a run. Choose another run_dir.") from None
+        _require_free(not newer, f"{self.path} was made by a newer babylm. Please upgrade.")
         return stored
 
     @contextmanager
@@ -80,15 +92,15 @@ class RunFolder:
             # The ranks of a killed job take a moment to follow it.
             lock.acquire(timeout=3)
         except Timeout:
-            raise UserError(f"another job is running in {self.path}.") from None
+            raise FolderTakenError(f"another job is running in {self.path}.") from None
         try:
             self.check(config)
-            require(not self.is_finished, f"another job has just finished {self.path}.")
+            _require_free(not self.is_finished, f"another job has just finished {self.path}.")
             for folder in (self.path, self.checkpoint.parent, self.milestones):
                 remove_drafts(folder)
             self.error.unlink(missing_ok=True)
-            stored = {**config, "format_version": _FORMAT_VERSION}
-            write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+            if not self.config.exists():
+                self._write_config(config)
             yield
         finally:
             lock.release()
@@ -112,5 +124,10 @@ class RunFolder:
         with self.metrics.open("ab") as file:
             os.fsync(file.fileno())
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def _write_config(self, config: dict[str, Any]) -> None:
+        stored = {**config, "format_version": _FORMAT_VERSION}
+        write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+
+    def finish(self, config: dict[str, Any], summary: dict[str, Any]) -> None:
+        self._write_config(config)  # its files may have moved since it began
         write_json(self.summary, {"format_version": _FORMAT_VERSION, **summary})

@@ -1,5 +1,7 @@
+# @package _global_
 # mlm, with masking=amlm unless you name another.
 defaults:
   - override /masking: amlm
 
-_target_: babylm.objectives.mlm.Mlm
+objective:
+  _target_: babylm.objectives.mlm.Mlm

@@ -8,7 +8,8 @@ import lightning
 
 from babylm.models.export import write_export
 
-_MILLIONS = (*range(1, 10), *range(10, 100, 10), *range(100, 1001, 100))
+_MILLION = 1_000_000
+_MILESTONES = (*range(1, 10), *range(10, 100, 10), *range(100, 1001, 100))
 
 
 class ExportCallback(lightning.Callback):
@@ -25,8 +26,8 @@ class ExportCallback(lightning.Callback):
             return
         words = module.counters["words_seen"]
         reached = max(words, self._final_words) if trainer.global_step == module.total_steps else words
-        for millions in _MILLIONS:
-            if words - batch.words < millions * 1_000_000 <= reached:
+        for millions in _MILESTONES:
+            if words - batch.words < millions * _MILLION <= reached:
                 module.check_health()
                 if trainer.is_global_zero:
                     with module.stopwatch.paused():

@@ -1,0 +1,152 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from tests import commands
+from tests.lab import column, options, read_metrics, read_summary
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_path):
+    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "WANDB_MODE": "", "WANDB_API_KEY": "", "HOME": str(tmp_path)}
+    result = commands.run("babylm.train", "masking=amlm", "objective=gpt_bert", cwd=tmp_path, env=env).succeeded()
+    (folder,) = (tmp_path / "outputs").iterdir()
+    scores, summary = column(read_metrics(folder), "eval/demo"), read_summary(folder)
+    assert 40 < scores[0] < 60 and scores[-1] >= 90 and summary["amlm/updates"] >= 4
+    assert {path.name for path in folder.iterdir() if not path.name.startswith(".")} == {
+        *("config.yaml", "metrics.jsonl", "summary.json", "checkpoints", "model", "evaluation", "report.html", "wandb")
+    }
+    assert result.stderr == "" and re.search(rf"eval/demo +{scores[0]:.1f}% +{scores[-1]:.1f}%", result.stdout)
+    assert summary["versions"]["torch"] and summary["data_fingerprint"] and "git_commit" in summary
+
+
+@pytest.mark.parametrize(
+    "setting, words",
+    [
+        ("data.train=absent.txt", ["absent.txt"]),
+        ("data.train={}/empty.txt", ["empty.txt", "empty"]),
+        ("data.train={}/binary.txt", ["binary.txt", "binary"]),
+        ("data.train={}/short.txt", ["too little text"]),
+        ("masking.mask_rato=0.2", ["masking.mask_rato", "Did you mean masking.mask_ratio?"]),
+        ("masking.amlm_lambda=0.2", ["masking.amlm_lambda", "another option"]),
+        ("+trainer.max_stepz=3", ["trainer.max_stepz"]),
+        ("masking=amlmm", ["masking=amlmm", "amlm_soft"]),
+        ("masking.mask_ratio=1.5", ["masking.mask_ratio=1.5"]),
+        ("optimizer.lr=fast", ["optimizer.lr=fast", "number"]),
+        ("data.batch_size=0", ["data.batch_size=0"]),
+        ("data.train=a=b,c d.txt", ["data.train", "quote"]),
+        ("model=gpt2", ["objective=gpt_bert needs", "model=gpt2 fits objective=clm|mtp"]),
+        ("eval_data={}/nowhere", ["nowhere"]),
+    ],
+)
+def test_a_mistake_is_one_line_before_any_training(lab, tmp_path, setting, words):
+    (tmp_path / "empty.txt").touch()
+    (tmp_path / "binary.txt").write_bytes(bytes(range(256)) * 20)
+    (tmp_path / "short.txt").write_text("Too few words.\nFar too few.\n")
+    result = lab.run(setting.format(tmp_path), f"run_dir={tmp_path / 'run'}", f"cache_dir={tmp_path / 'cache'}")
+    result.refused(*words)
+    assert len(result.stderr.splitlines()) == 1 and not (tmp_path / "run").exists()
+    assert "Training BPE" not in result.stdout or "short.txt" in setting
+
+
+def test_two_jobs_on_an_empty_cache_build_it_once_and_a_third_with_another_masking_not_at_all(lab, tmp_path):
+    settings = ["tokenizer=morfessor_bpe", f"cache_dir={tmp_path / 'cache'}"]
+    jobs = [lab.start(*settings, f"run_dir={tmp_path / name}") for name in "ab"]
+    output = "".join(job.wait().succeeded().stdout for job in jobs)
+    stages = ["Training Morfessor", "Training BPE", "Encoding the training text"]
+    assert [output.count(stage) for stage in stages] == [1, 1, 1]
+    assert column(read_metrics(tmp_path / "a"), "train/loss") == column(read_metrics(tmp_path / "b"), "train/loss")
+    third = lab.run(*settings, "masking=span", "seed=3", f"run_dir={tmp_path / 'c'}").succeeded()
+    assert not any(stage in third.output for stage in stages)
+
+
+def test_the_stored_config_repeats_the_run_and_the_next_command_works_for_an_awkward_path(lab, tmp_path):
+    first, again = tmp_path / "a=b, é [red]", tmp_path / "again"
+    result = lab.run("masking=span", "seed=4", f"eval_data={lab.pairs}", f"run_dir='{first}'").succeeded()
+    repeat = ["--config-dir", first, "--config-name", "config", f"run_dir={again}"]
+    commands.run("babylm.train", *repeat, cwd=tmp_path).succeeded()
+    assert column(read_metrics(again), "train/loss") == column(read_metrics(first), "train/loss")
+    _, _, module, *arguments = shlex.split(result.stdout.partition("Next:")[2])
+    commands.run(module, *arguments, cwd=tmp_path).succeeded()
+    assert (tmp_path / "my-model/model.safetensors").read_bytes() == (first / "model/model.safetensors").read_bytes()
+
+
+def test_files_of_the_user_are_not_overwritten_by_a_run(lab, tmp_path):
+    (tmp_path / "model").mkdir()
+    lab.run(f"run_dir={tmp_path}").refused("model", "in the way")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " ".join(f"word{n % 97} and" for n in range(3000)),
+        "我们今天去公园玩了很久然后回家吃饭" * 900,
+        "a <mask> b </s> <script> [red]{x} =cmd()\n" * 200,
+    ],
+    ids=["one line", "Chinese", "markup"],
+)
+def test_odd_corpora_train_without_validation_text(lab, tmp_path, text):
+    (tmp_path / "odd.txt").write_text(text, encoding="utf-8")
+    settings = [f"data.train={tmp_path / 'odd.txt'}", "data.valid=null", "tokenizer=morfessor_bpe", "data.batch_size=2"]
+    job, rows = lab.fit(tmp_path / "run", *settings, "tokenizer.vocab_size=280")
+    assert np.isfinite(column(rows, "train/loss")).all() and job.data.prepared.train.tokens.min() > 4
+
+
+@pytest.mark.parametrize("recipe", options("experiment"))
+def test_each_recipe_names_its_source_trains_and_keeps_the_limits_of_its_track(lab, tmp_path, recipe):
+    assert re.search(r"# Source.*\n(#.*\n)*", (ROOT / f"conf/experiment/{recipe}.yaml").read_text())
+    settings = [f"experiment={recipe}", "data.seq_len_schedule=[[8,0.5]]", "data.batch_size=16"]
+    job, rows = lab.fit(tmp_path, *settings)
+    corpus = 100_000_000 if recipe == "strict" else 10_000_000
+    assert (job.data.budget.max_corpus_words, job.data.budget.max_words_seen) == (corpus, 10 * corpus)
+    assert rows[-1]["valid/masked_loss"] < read_metrics(tmp_path)[0]["valid/masked_loss"]
+
+
+def test_the_guides_own_masker_runs_from_outside_the_repository(lab, tmp_path):
+    guide = (ROOT / "docs/extending.md").read_text()
+    for name, content in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", guide, re.DOTALL):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    arguments = shlex.split(re.search(r"python -m babylm.train (.*)", guide)[1])
+    settings = lab.settings("objective=mlm", "data.batch_size=128", "run_dir=run")
+    commands.run("babylm.train", *arguments, *settings, cwd=tmp_path).succeeded()
+    rows = read_metrics(tmp_path / "run")
+    assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["choices"]["masking"] == "late"
+    assert column(rows, "mask/realised") == pytest.approx(column(rows, "mask/target"), abs=0.04)
+    flat = [argument for argument in arguments if "tilt" not in argument]
+    commands.run("babylm.train", *flat, *settings[:-1], "masking.tilt=0", "run_dir=flat", cwd=tmp_path).succeeded()
+    assert column(read_metrics(tmp_path / "flat"), "train/loss") != column(rows, "train/loss")
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["train", "prepare", "counts", "evaluate", "export", "report", "curate", "speech.train", "speech.transcribe"],
+)
+def test_help_imports_nothing_heavy_and_leaves_no_files(module, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", f"babylm.{module}", "--help"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "== Settings ==" in done.stdout and not list(tmp_path.iterdir())
+    assert not re.search(r"\| +(torch|transformers|lightning|pandas)$", done.stderr, re.MULTILINE)
+
+
+def test_a_wheel_trains_in_any_folder(lab, tmp_path):
+    pip = [sys.executable, "-m", "pip", "-q"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "install", *offline, "--target", tmp_path / "site", ROOT], check=True)
+    script = "import babylm.train as train, babylm.cli.command as command; print(command.CONF); train.main()"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *lab.settings("run_dir=run")],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.startswith(str(tmp_path / "site/babylm/conf")) and read_summary(tmp_path / "run")["steps"] == 8

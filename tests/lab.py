@@ -1,0 +1,98 @@
+"""A small corpus, a warm cache, and settings under which a run takes a moment."""
+
+import json
+import socket
+
+import torch
+from hydra import compose, initialize_config_dir
+
+from babylm.cli.building import plain
+from babylm.cli.command import CONF
+from babylm.cli.job import build_run
+from babylm.cli.pretraining import PretrainingJob
+from babylm.corpus.demo import write_demo
+from tests import commands
+
+
+class Lab:
+    def __init__(self, root):
+        self.root, self.cache, self.pairs = root, root / "cache", root / "pairs"
+        write_demo(root / "demo")
+        self.lines = sorted((root / "demo/train").iterdir())[0].read_text().splitlines()
+        self.train, self.valid = root / "train.txt", root / "valid.txt"
+        self.train.write_text("\n".join(self.lines[:300]))
+        self.valid.write_text("\n".join(self.lines[300:500]))
+        self.pairs.mkdir()
+        pairs = sorted((root / "demo/pairs/demo").iterdir())[0].read_text().splitlines()
+        (self.pairs / "some.jsonl").write_text("\n".join(pairs[:9]))
+
+    def settings(self, *overrides):
+        """The small settings, with `overrides` in place of those of the same key."""
+        small = [
+            *(f"data.train={self.train}", f"data.valid={self.valid}", f"cache_dir={self.cache}"),
+            *("tokenizer=bpe", "tokenizer.vocab_size=400", "data.max_seq_len=16", "data.batch_size=8"),
+            *("model.layers=1", "model.width=16", "model.heads=2", "model.feed_forward=32"),
+            *("trainer.max_steps=8", "trainer.log_every_n_steps=1", "trainer.accelerator=cpu", "logger=none"),
+            "validation.max_tokens=1500",
+        ]
+        by_key = {str(setting).partition("=")[0]: str(setting) for setting in [*small, *overrides]}
+        return list(by_key.values())
+
+    def start(self, *overrides, env=None):
+        return commands.Running("babylm.train", *self.settings(*overrides), cwd=self.root, env=env)
+
+    def run(self, *overrides, env=None):
+        return self.start(*overrides, env=env).wait()
+
+    def job(self, folder, *overrides):
+        """The job of these settings, prepared, in this process."""
+        with initialize_config_dir(str(CONF), version_base="1.3"):
+            composed = compose("train", self.settings(f"run_dir={folder}", *overrides))
+        chosen = dict(override.split("=", 1) for override in overrides)
+        config = plain(composed) | {"sweep": None, "choices": chosen}
+        job = PretrainingJob(config, build_run(config))
+        job.prepare()
+        return job
+
+    def fit(self, folder, *overrides, callbacks=()):
+        """Train in this process, without export and report. Return the job and the logged steps."""
+        job = self.job(folder, *overrides)
+        folder.mkdir(parents=True, exist_ok=True)
+        job.run.fit(job.module, job.data, job.data.prepared.fingerprint, [*job.callbacks(), *callbacks])
+        return job, read_metrics(folder)[1:]
+
+
+def read_metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def read_summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def read_last(folder):
+    return torch.load(folder / "checkpoints/last.ckpt", weights_only=True)
+
+
+def column(rows, name):
+    return [row[name] for row in rows if name in row]
+
+
+def options(group):
+    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+
+
+def two_ranks(lab, launcher, *settings):
+    """Run the command twice at once, as `srun` would on one node, or as a user would on two nodes."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    started = []
+    for rank in "01":
+        if launcher == "srun":
+            job = {"JOB_ID": "1", "JOB_NAME": "test", "NNODES": "1", "NODEID": "0", "PROCID": rank, "LOCALID": rank}
+            job |= {"NTASKS": "2", "NTASKS_PER_NODE": "2", "STEP_NUM_TASKS": "2"}
+            started.append(lab.start(*settings, env=meeting | {f"SLURM_{key}": value for key, value in job.items()}))
+        else:
+            started.append(lab.start(*settings, "trainer.num_nodes=2", env=meeting | {"NODE_RANK": rank}))
+    return [process.wait() for process in started]
