@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.evaluation.formats import Item
-from babylm.evaluation.scoring import evaluate
+from babylm.evaluation.scoring import evaluate, scoring_mode
 from babylm.evaluation.subject import Subject, load_subject, locate
 from babylm.evaluation.tasks import Task, load_tasks
+from babylm.models.cpu import tune_cpu
 from babylm.models.modeling_gpt_bert import GptBertConfig, GptBertForCausalLM, GptBertForMaskedLM
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.recipes import Bpe
@@ -22,12 +22,6 @@ from babylm.tokenization.word_counts import TrainingText
 from benchmarks.harness import Figure, device, race, real_data, show
 
 BATCH = 64
-
-
-def _padded_logits(model: Any, rows: list[torch.Tensor]) -> torch.Tensor:
-    ids = pad_sequence(rows, batch_first=True).to(model.device)
-    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(model.device)
-    return model(input_ids=ids, attention_mask=mask).logits
 
 
 def _plain_batch(subject: Subject, sentences: list[str], completions: list[str]) -> torch.Tensor:
@@ -41,23 +35,22 @@ def _plain_batch(subject: Subject, sentences: list[str], completions: list[str])
         if end > len(sentences[row]) - len(completions[row]) and at >= shift
     ]
     owners, positions, targets = torch.tensor(lookups).T
+    ids = pad_sequence(rows, batch_first=True).to(device())
+    real = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(device())
     if subject.backend == "causal":
-        log_probs = _padded_logits(subject.model, [row[:-1] for row in rows]).log_softmax(-1)
-        values = log_probs[owners, positions - 1, targets]
+        logits = subject.model(input_ids=ids[:, :-1], attention_mask=real[:, :-1]).logits
+        values = logits.log_softmax(-1)[owners, positions - 1, targets]
     else:
         parts = []
         for part in torch.arange(len(lookups)).split(BATCH):
-            masked = [rows[owner].clone() for owner in owners[part].tolist()]
-            for row, at in zip(masked, positions[part].tolist(), strict=True):
-                row[at] = subject.tokenizer.mask_token_id
-            index = torch.arange(len(part))
-            logits = _padded_logits(subject.model, masked)[index, positions[part] - shift]
-            parts.append(logits.log_softmax(-1)[index, targets[part]])
+            index, masked = torch.arange(len(part)), ids[owners[part]]
+            masked[index, positions[part]] = subject.tokenizer.mask_token_id
+            logits = subject.model(input_ids=masked, attention_mask=real[owners[part]]).logits
+            parts.append(logits[index, positions[part] - shift].log_softmax(-1)[index, targets[part]])
         values = torch.cat(parts)
     return torch.zeros(len(rows)).index_add(0, owners, values.cpu())
 
 
-@torch.no_grad()
 def plain_scores(subject: Subject, items: list[Item]) -> torch.Tensor:
     """[items, candidates]. A batch keeps to one file, whose items are alike in length."""
     scores = []
@@ -89,7 +82,9 @@ def _compare(name: str, subject: Subject, task: Task, target: float | None, roun
         scores["ours"] = torch.tensor(evaluation.results[0].log_probs)
 
     def plain() -> None:
-        scores["plain"] = plain_scores(subject, task.items)
+        # The same precision and kernels, so that the ratio shows the work saved.
+        with scoring_mode(subject.model):
+            scores["plain"] = plain_scores(subject, task.items)
 
     # The first pass reads the weights from the disk.
     _plain_batch(subject, ["A first pass."], ["pass."])
@@ -101,6 +96,7 @@ def _compare(name: str, subject: Subject, task: Task, target: float | None, roun
 
 
 def measure() -> Iterator[Figure]:
+    tune_cpu()  # Both sides gain from it.
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch)
         tasks = {task.name: task for task in load_tasks(real_data() / "eval/fast", cache)}
@@ -109,10 +105,10 @@ def measure() -> Iterator[Figure]:
     blimp, boxes = tasks["blimp"], tasks["entity_tracking"]
 
     gpt2 = load_subject(locate("distilbert/distilgpt2"))
-    yield _compare("BLiMP, causal, DistilGPT2", gpt2, _sample(blimp, 3, 64), 2)
-    yield _compare("entity tracking, causal, DistilGPT2", gpt2, _sample(boxes, 1, 8), 3)
+    yield _compare("BLiMP, causal, DistilGPT2", gpt2, _sample(blimp, 3, 200), 2)
+    yield _compare("entity tracking, causal, DistilGPT2", gpt2, _sample(boxes, 1, 6), 3)
     bert = load_subject(locate("distilbert/distilbert-base-uncased"))
-    yield _compare("BLiMP, mlm, DistilBERT", bert, _sample(blimp, 3, 10), 2)
+    yield _compare("BLiMP, mlm, DistilBERT", bert, _sample(blimp, 3, 16), 2)
 
     # The sizes of model=tiny. Time does not depend on the weights, so they are left untrained.
     config = GptBertConfig(vocab_size=len(tokenizer))

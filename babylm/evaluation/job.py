@@ -48,7 +48,9 @@ def run_evaluation(
 
     # Importing torch takes seconds, so the mistakes above are reported first.
     from babylm.evaluation.scoring import evaluate
+    from babylm.models.cpu import tune_cpu
 
+    tune_cpu()
     place = _device(device)
     subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
     if folder:

@@ -61,7 +61,7 @@ class Scorer:
             "mntp": {"mask_id": mask_id, "shift": 1},
             "rtd": {"label": _ORIGINAL},
         }
-        self._rows = partial(row_batches, **layouts[backend])
+        self._rows: Callable[..., Iterable[Batch]] = partial(row_batches, **layouts[backend])
         self._pass: Pass = partial(plain_pass, model)
         self._tree_width = 0
         if len(set(sample.ids[:_PROBE_LENGTH])) > 2:

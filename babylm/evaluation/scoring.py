@@ -3,11 +3,12 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from babylm.console import progress_bar
 from babylm.errors import UserError, require
@@ -56,7 +57,7 @@ def evaluate(
     assert gather is not None or shard[1] == 1, "several ranks need gather"
     mine: _Share | str
     try:
-        with _in_float32(model) as exact:
+        with scoring_mode(model) as exact:
             mine = _score_share(exact, tokenizer, backend, tasks, shard, batch_tokens)
     except UserError as error:
         # The other ranks would wait for ever for one that raised alone.
@@ -114,8 +115,8 @@ def _score_share(
 
 
 @contextmanager
-def _in_float32(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
-    """Lower precision makes ties. Everything is left as it was found, since training may go on."""
+def scoring_mode(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
+    """Eval mode in float32, since less makes ties. All is left as it was found, for training to go on."""
     if any(p.is_floating_point() and p.dtype != torch.float32 for p in model.parameters()):
         model = copy.deepcopy(model).float()
     modes = [(module, module.training) for module in model.modules()]
@@ -123,15 +124,26 @@ def _in_float32(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
     device = next(model.parameters()).device
     try:
         model.eval()
-        torch.set_float32_matmul_precision("highest")
+        if device.type != "cpu" or not _cpu_products_are_exact():
+            torch.set_float32_matmul_precision("highest")
+        # With the faster library, a CPU's fused attention is up to ten times slower on short rows.
+        unfused = torch.get_float32_matmul_precision() != "highest"
         # A compiled model would be compiled again for every shape.
         with (
             torch.no_grad(),
             torch.autocast(device.type, enabled=False),
             torch.compiler.set_stance("force_eager"),
+            sdpa_kernel(SDPBackend.MATH) if unfused else nullcontext(),
         ):
             yield model
     finally:
         torch.set_float32_matmul_precision(precision)
         for module, training in modes:
             module.training = training
+
+
+def _cpu_products_are_exact() -> bool:
+    """On some CPUs a lower precision setting only chooses a faster library, and is then worth keeping."""
+    values = torch.full((1024, 256), 1 + 2**-20, dtype=torch.float32)
+    with torch.autocast("cpu", enabled=False):
+        return torch.equal(values @ torch.eye(256, dtype=torch.float32), values)

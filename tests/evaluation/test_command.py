@@ -55,6 +55,13 @@ def run_dir(tmp_path_factory, prepared):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _undo_the_commands_tuning():
+    precision = torch.get_float32_matmul_precision()
+    yield
+    torch.set_float32_matmul_precision(precision)
+
+
 @pytest.fixture
 def pairs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
