@@ -63,9 +63,6 @@ guide_alpha: 0.0  # the share of the speech loss that imitates the text path
 guide_after_steps: 0
 text_input_cost_ratio: 1.0  # the weight of text batches
 
-optimizer:
-  lr: 1.5e-3
-
 trainer:
   max_epochs: 50
   gradient_clip_val: 1.0

@@ -23,6 +23,8 @@ def read_bytes(recording: Recording) -> bytes:
     if not os.path.exists(path):
         # Manifests are read as NFC, and names that were written on a Mac are decomposed.
         path = Path(unicodedata.normalize("NFD", str(path)))
+    if os.path.isdir(path):
+        raise BadAudio("is a folder: the audio field is blank, or names no file")
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size

@@ -41,7 +41,8 @@ def trained_vocabulary(texts: Iterable[str], vocab_size: int, cache_root: Path) 
 
     def build(folder: Path) -> None:
         tokenizer = train_bpe(counts, None, vocab_size)
-        tokens = map(tokenizer.id_to_token, range(tokenizer.get_vocab_size()))
+        ids = tokenizer.get_vocab()
+        tokens = sorted(ids, key=ids.__getitem__)
         Vocabulary(_after_specials(tokens), "bpe", tokenizer.to_str().encode()).save(folder)
 
     key = fingerprint(_FORMAT_VERSION, vocab_size, counts)

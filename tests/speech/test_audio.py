@@ -93,18 +93,19 @@ def test_all_bad_audio_is_listed_at_once_with_its_line_or_skipped(tmp_path, toy,
     bad = {
         **{"gone.wav": "is missing", "empty.wav": "is empty", "header.wav": "is empty"},
         **{"text.wav": "is not readable", "narrow.npy": "holds float64 [5, 40]", "nan.npy": "holds NaN"},
+        "": "is a folder: the audio field is blank",
         **{"pickle.npy": "is not a readable .npy", "text.wav:5:100": "reaches past the end"},
     }
     for name in ("m.tsv", "v.tsv"):
         write_manifest(tmp_path / name, [["x", audio, 1, "red"] for audio in [toy / "0.wav", *bad]], HEADER[:4])
-    with pytest.raises(UserError, match=r"16 recordings .*data\.skip_bad_audio=true") as error:
+    with pytest.raises(UserError, match=r"18 recordings .*data\.skip_bad_audio=true") as error:
         load(tmp_path, train=["m.tsv"], valid=["v.tsv"])
     data, _ = load(tmp_path, train=["m.tsv"], valid=["v.tsv"], skip_bad_audio=True)
     for text in (str(error.value), capsys.readouterr().err):
         for line, (audio, problem) in enumerate(bad.items(), start=3):
             assert all(f"{name}.tsv, line {line}: {tmp_path / audio} {problem}" in text for name in "mv")
     assert data.speech[0].rows.tolist() == data.valid[0].rows.tolist() == [0]
-    assert data.left_out == {"bad audio": 16}
+    assert data.left_out == {"bad audio": 18}
 
 
 @pytest.mark.parametrize(

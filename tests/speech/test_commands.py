@@ -178,6 +178,8 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, t
     os.killpg(running.process.pid, signal.SIGKILL)
     running.wait()
     transcribe(toy / "test.tsv", model="killed").refused("not finished")
+    shutil.copytree(toy / "text", tmp_path / "moved")
+    keys.append("data.parallel_text_data=moved")
     resumed = run(TRAIN, *keys, "run_dir=killed", "data.num_workers=1", cwd=tmp_path).succeeded()
     assert "Continuing" in resumed.stdout
     torch.testing.assert_close(weights(tmp_path / "killed"), weights(tmp_path / "whole"), atol=0, rtol=0)
