@@ -38,6 +38,12 @@ _MODELING, _PIPELINE = "modeling_gpt_bert", "pipeline_fill_mask"
 
 def blueprint(model: LanguageModel, tokenizer_folder: Path, backend: str) -> dict[str, Any]:
     """`backend` is the scorer that suits the objective: causal, mlm, mntp or rtd."""
+    own_class, model_type = type(model.pretrained), model.pretrained.config.model_type
+    require(
+        model_type == GPT_BERT or own_class is model_class(model_type, KIND_OF_BACKEND[backend]),
+        f"{own_class.__name__} cannot be exported: it is neither GPT-BERT nor the class that transformers "
+        f"loads for a {backend} model of type {model_type}.",
+    )
     tokenizer = load_tokenizer(tokenizer_folder)
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)

@@ -42,11 +42,11 @@ def load_model(folder: str | Path, kind: Kind) -> "PreTrainedModel":
     trained = KIND_OF_BACKEND.get(backend)
     hybrid = config["model_type"] == GPT_BERT and "replaced" not in (kind, trained)
     require(kind == trained or hybrid, f"{folder} does not load as a {kind} model. Use backend={backend}.")
+    chosen = model_class(config["model_type"], kind)
+    require(chosen, f"{folder} holds a {config['model_type']}, which this transformers lacks. Upgrade it.")
     try:
         with quiet_transformers():
-            model, report = model_class(config["model_type"], kind).from_pretrained(
-                folder, output_loading_info=True, use_safetensors=True
-            )
+            model, report = chosen.from_pretrained(folder, output_loading_info=True, use_safetensors=True)
     except (OSError, SafetensorError) as error:
         raise UserError(f"The weights in {folder} cannot be read ({error}). Export the run again.") from None
     missing = sorted(report["missing_keys"])
@@ -55,12 +55,15 @@ def load_model(folder: str | Path, kind: Kind) -> "PreTrainedModel":
 
 
 def model_class(model_type: str, kind: Kind) -> Any:
+    """The class with the head of `kind`, or None if there is none."""
     if model_type == GPT_BERT:
         from babylm.models import modeling_gpt_bert
 
         return getattr(modeling_gpt_bert, f"GptBert{_CLASS_ENDINGS[kind]}")
     from transformers.models.auto import configuration_auto, modeling_auto
 
+    if model_type not in configuration_auto.CONFIG_MAPPING:
+        return None
     classes = getattr(modeling_auto, f"AutoModel{_CLASS_ENDINGS[kind]}")._model_mapping
     config_class = configuration_auto.CONFIG_MAPPING[model_type]
     return classes.get(config_class, None)

@@ -225,6 +225,7 @@ class GptBertModel(GptBertPreTrainedModel):
         self.position_norm = nn.LayerNorm(config.hidden_size, eps=_EPSILON)
         self.dropout = Dropout(config.dropout)
         self.layers: Any = nn.ModuleList(_Layer(config, index) for index in range(config.num_hidden_layers))
+        layer: Any
         for depth, layer in enumerate(self.layers, start=1):
             layer.feed_forward.up.initial_scale = layer.feed_forward.down.initial_scale = (2 * depth) ** -0.5
         self.post_init()

@@ -112,3 +112,10 @@ def test_the_card_tells_data_words_settings_and_scores_and_no_private_folder(tmp
         assert part in card
     assert "someone" not in card
     assert yaml.safe_load(card.split("---")[1])["pipeline_tag"] == "fill-mask"
+
+
+def test_a_class_that_an_export_could_not_load_is_refused_before_training(prepared):
+    model = small_model("gpt2", causal=True)
+    model.pretrained.__class__ = type("HomeMade", (type(model.pretrained),), {})
+    with pytest.raises(UserError, match="HomeMade cannot be exported"):
+        blueprint(model, prepared.tokenizer_folder, "causal")
