@@ -1,0 +1,114 @@
+"""Tokens a second of model=deberta and model=gpt2 in a real run, against transformers' Trainer.
+
+Both train the same architecture from the same weights on the same rows of real text, with AdamW, gradient
+clipping, a mask rate of 0.15 and the same process settings. Each figure is the median of the later steps.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from hydra import compose, initialize_config_dir
+from lightning.pytorch.callbacks import LambdaCallback
+from torch.nn import functional as F
+
+from babylm.cli.building import plain
+from babylm.cli.command import CONF
+from babylm.cli.job import build_run
+from babylm.cli.pretraining import PretrainingJob
+from babylm.cli.resolvers import register_resolvers
+from babylm.models.cpu import tune_cpu
+from benchmarks.harness import Figure, device, real_data, show
+
+STEPS, WARMUP = (200, 50) if device() == "cuda" else (16, 3)
+ROWS, LENGTH, MASK_RATE = 32, 128, 0.15
+
+
+class _Clock(transformers.TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        if device() == "cuda":
+            torch.cuda.synchronize()
+        self.ends.append(time.perf_counter())
+
+    @property
+    def tokens_per_second(self) -> float:
+        return ROWS * LENGTH / statistics.median(b - a for a, b in pairwise(self.ends[WARMUP:]))
+
+
+def _job(model: str, objective: str, folder: Path) -> PretrainingJob:
+    overrides = (
+        f"model={model} objective={objective} optimizer=adamw tokenizer=bpe logger=none trainer.devices=1 "
+        f"masking.mask_ratio={MASK_RATE} masking.mask_ratio_end={MASK_RATE} validation.max_tokens={LENGTH} "
+        f"trainer.max_steps={STEPS} data.batch_size={ROWS} data.max_seq_len={LENGTH}"
+    )
+    register_resolvers()
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        config = compose("train", overrides.split())
+    config.data.train = str(real_data() / "babylm" / "train" / "cbt.train")
+    config.run_dir, config.cache_dir = str(folder / model), str(folder / "cache")
+    choices = {"model": model, "objective": objective, "masking": "standard", "shuffle": "none"}
+    settings = plain(config) | {"choices": choices}
+    job = PretrainingJob(settings, build_run(settings))
+    job.prepare()
+    job.run.folder.path.mkdir(exist_ok=True)
+    return job
+
+
+def _compare(model: str, objective: str, target: float, folder: Path) -> Figure:
+    job, causal = _job(model, objective, folder), objective == "clm"
+    ours: Any = job.module.model
+    native = type(ours.pretrained)(type(ours.pretrained.config).from_dict(ours.pretrained.config.to_dict()))
+    native.load_state_dict(ours.pretrained.state_dict())
+    rows = [{"input_ids": row} for step in range(STEPS) for row in job.data.batch_at(step, STEPS).tokens]
+    collator = transformers.DataCollatorForLanguageModeling(job.tokenizer, not causal, mlm_probability=MASK_RATE)
+
+    batch = collator(rows[:4])
+    targets = (F.pad(batch["labels"][:, 1:], (0, 1), value=-100) if causal else batch["labels"]).flatten()
+    positions = (targets >= 0).nonzero()[:, 0]
+    with torch.no_grad():
+        loss = F.cross_entropy(ours.eval()(batch["input_ids"], None, causal, positions), targets[positions])
+        torch.testing.assert_close(loss, native.eval()(**batch).loss)
+
+    our_clock, their_clock = _Clock(), _Clock()
+    callbacks = [*job.callbacks(), LambdaCallback(on_train_batch_end=our_clock.on_step_end)]
+    job.run.fit(job.module, job.data, job.data.prepared.fingerprint, callbacks)
+    arguments = transformers.TrainingArguments(
+        output_dir=str(folder / "trainer"),
+        max_steps=STEPS,
+        per_device_train_batch_size=ROWS,
+        learning_rate=1e-3,
+        bf16=device() == "cuda",
+        dataloader_pin_memory=device() == "cuda",
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    transformers.Trainer(native, arguments, collator, rows, callbacks=[their_clock]).train()
+    fast, slow = our_clock.tokens_per_second, their_clock.tokens_per_second
+    detail = f"{fast:,.0f} against {slow:,.0f} tokens/s"
+    return Figure(f"Training `model={model}`, against `Trainer`", fast / slow, detail, at_least=target)
+
+
+def measure() -> Iterator[Figure]:
+    tune_cpu()
+    with tempfile.TemporaryDirectory() as folder:
+        for model, objective, target in [("deberta", "mlm", 1.3), ("gpt2", "clm", 1.0)]:
+            with redirect_stdout(sys.stderr):
+                figure = _compare(model, objective, target, Path(folder))
+            yield figure
+
+
+if __name__ == "__main__":
+    show(measure())
