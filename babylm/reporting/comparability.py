@@ -116,11 +116,11 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         yield f"The eval/* scores come from different scorers: {', '.join(sorted(map(str, backends)))}."
     if varies(lambda run: run.summary.get("git_commit")):
         commits = sorted({run.summary.get("git_commit") or "unknown" for run in runs})
-        yield f"The runs come from different code: {', '.join(commits)}."
+        yield f"The runs come from different code: {', '.join(c[:10] + c[40:] for c in commits)}."
 
     for run in runs:
         for name, value in run.summary.items():
-            if is_metric(name) and name not in run.metrics and value is not None:
+            if is_metric(name) and name not in run.metrics:
                 yield f"{run.name}: {name} is {value}, not a finite number, and is left out."
     own: dict[str, list[Run]] = defaultdict(list)
     for run in runs:

@@ -29,7 +29,7 @@ def write_run_report(run_dir: Path, summary: dict[str, Any]) -> None:
 
 def _parts(run: Run) -> Iterator[page.Html]:
     choices = {key: value for key, value in run.config.items() if key.startswith("choices.") and value}
-    chosen = [f"{key.removeprefix('choices.')}={value}" for key, value in choices.items()]
+    chosen = [f"{key.removeprefix('choices.')}={value}" for key, value in sorted(choices.items())]
     yield page.paragraph(", ".join([*chosen, f"seed={run.seed}"]))
     yield page.box("warning", run.summary.get("warnings") or ())
     facts = {title: f"{run.summary[key]:,.0f}" for key, title in _FACTS.items() if is_finite(run.summary.get(key))}

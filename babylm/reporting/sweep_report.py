@@ -13,7 +13,7 @@ from babylm.reporting.items import ItemComparison, compare_items
 from babylm.reporting.runs import counted, find_runs, is_run_folder
 from babylm.reporting.settings import Defaults
 from babylm.reporting.sweep_page import sweep_page
-from babylm.reporting.tables import as_latex, as_markdown, for_terminal, markdown_text, one_line
+from babylm.reporting.tables import as_latex, as_markdown, markdown_text, one_line, show
 
 
 def write_sweep_report(
@@ -65,23 +65,23 @@ def write_sweep_report(
         files["items.csv"] = sweep_tables.items_csv(items)
     for name, content in files.items():
         write_text(output_dir / name, content)
-    _show(comparison, items)
+    _print_report(comparison, items)
     note(one_line(f"Wrote {output_dir / 'report.html'}, and beside it {', '.join(list(files)[1:])}."))
     return comparison
 
 
-def _show(comparison: Comparison, items: Sequence[ItemComparison]) -> None:
+def _print_report(comparison: Comparison, items: Sequence[ItemComparison]) -> None:
     def title(text: str) -> None:
         console.print(f"\n{one_line(text)}", style="bold")
 
     note(one_line(sweep_tables.overview(comparison)))
     for metric, results in comparison.by_metric.items():
         title(sweep_tables.metric_title(metric))
-        console.print(for_terminal(sweep_tables.metric_table(results)))
+        show(sweep_tables.metric_table(results))
     console.print(f"\n{sweep_tables.method(comparison)}", style="dim")
     if items:
         title("Item by item")
-        console.print(for_terminal(sweep_tables.items_table(items)))
+        show(sweep_tables.items_table(items))
         console.print(f"\n{sweep_tables.ITEMS_NOTE}", style="dim")
     title("Verdict")
     for conclusion in comparison.conclusions():

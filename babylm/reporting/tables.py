@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from babylm.console import printable
+from babylm.console import console, printable
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -36,13 +36,28 @@ def one_line(text: str) -> str:
     return re.sub(r"[\n\t]", " ", printable(text)).encode(errors="backslashreplace").decode()
 
 
-def for_terminal(table: Table) -> RichTable:
-    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(table.header):
-        shown.add_column(Text(one_line(name)), justify="right" if index in table.right else "left", overflow="fold")
-    for row in table.rows:
-        shown.add_row(*(Text(one_line(cell)) for cell in row))
-    return shown
+def show(table: Table) -> None:
+    """Print it. In a narrow terminal intervals go under their values; in a log file nothing is wrapped."""
+
+    def laid_out(before_interval: str) -> RichTable:
+        shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        header, *rows = (
+            [
+                Text(one_line(cell).replace(" [", before_interval + "[" if index in table.right else " ["))
+                for index, cell in enumerate(row)
+            ]
+            for row in (table.header, *table.rows)
+        )
+        for index, name in enumerate(header):
+            is_number = index in table.right
+            shown.add_column(name, justify="right" if is_number else "left", no_wrap=is_number, overflow="fold")
+        for row in rows:
+            shown.add_row(*row)
+        return shown
+
+    wide = laid_out(" ")
+    wide.width = console.measure(wide, options=console.options.update_width(10_000)).maximum
+    console.print(laid_out("\n") if console.is_terminal and wide.width > console.width else wide, crop=False)
 
 
 def markdown_text(text: str) -> str:

@@ -2,11 +2,13 @@ import csv
 import io
 from html import unescape
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from rich.console import Console
 
-from babylm.reporting.tables import Table, as_csv, as_latex, as_markdown
+from babylm.reporting.tables import Table, as_csv, as_latex, as_markdown, show
 
 PIECES = [*"\\`*_|~$[]()<>!#&a1", "&amp;", "<b>", "[x](y)", "__"]
 
@@ -30,3 +32,12 @@ def test_a_spreadsheet_gets_no_formula_but_keeps_its_numbers():
         ["'=h"],
         ["'=cmd()", "'@a", "'+b", "' -c", "' =d", 'x,"y"', "-1.5", "-2.5", ""],
     ]
+
+
+@pytest.mark.parametrize(("is_terminal", "lines"), [(True, 2), (False, 1)])
+def test_an_interval_is_never_broken_to_fit_the_width(monkeypatch, is_terminal, lines):
+    console = Console(width=30, force_terminal=is_terminal, file=io.StringIO())
+    monkeypatch.setattr("babylm.reporting.tables.console", console)
+    show(Table(["a", "b"], [["lr=0.1", "+1.2345 [+1.1111, +1.3579]"]], right=[1]))
+    body = console.file.getvalue().splitlines()[2:]
+    assert len(body) == lines and "[+1.1111, +1.3579]" in body[-1]
