@@ -1,8 +1,7 @@
 """A stand-in for the Hugging Face Hub on 127.0.0.1, from which the real client downloads data sets.
 
-with serve({"owner/name": {"folder/file.txt": b"content"}}) as hub:
-    run("babylm.prepare", ..., env=hub.env(tmp_path))    # another process
-    hub.redirect(monkeypatch, tmp_path)                  # this process
+`hub.redirect(...)` points this process at it, and `hub.env(...)` one started with `subprocess`. Neither
+reaches a process of `tests.commands`, which imported the client before it was forked.
 """
 
 import hashlib

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from pydantic import ConfigDict, with_config
 
 from babylm.errors import require
 
-Flags = pa.Array | pa.ChunkedArray | np.ndarray
+Flags: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray
 
 
 @runtime_checkable

@@ -41,7 +41,7 @@ class Templates:
 
 
 def _fill(template: str, rows: pa.Table) -> pa.ChunkedArray:
-    parts = []
+    parts: list[str | pa.ChunkedArray] = []
     for literal, name, _, _ in Formatter().parse(template):
         parts += [literal] if name is None else [literal, rows[name]]
     return pc.binary_join_element_wise(*parts, "")

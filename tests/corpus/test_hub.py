@@ -1,5 +1,7 @@
 import pytest
+from hydra import compose, initialize_config_dir
 
+from babylm.cli.command import CONF
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.errors import UserError
 from tests.hub import serve
@@ -20,9 +22,10 @@ def hub(monkeypatch, tmp_path):
         yield hub
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_an_official_corpus_is_downloaded_once(name, hub, tmp_path):
-    corpus = load_corpus(CorpusSettings(name), tmp_path)
+@pytest.mark.parametrize(("option", "name"), [("strict_small", NAMES[0]), ("strict", NAMES[1])])
+def test_an_official_corpus_is_downloaded_once(option, name, hub, tmp_path):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        corpus = load_corpus(CorpusSettings(compose("prepare", [f"data={option}"]).data.name), tmp_path)
     assert [source.name for source in corpus.train] == [f"{source}.train.txt" for source in SOURCES]
     lines = {*corpus.train[1].lines(), *corpus.valid[1].lines()}
     assert lines == {f"{name} childes {number}" for number in range(50)}
