@@ -17,7 +17,8 @@ FOLDER_VERSION = 1
 
 def write_tokenizer(folder: Path, backend: Tokenizer, special: dict[str, str], segmenter: Segmenter | None) -> None:
     """`special` maps `bos_token`, `eos_token`, `pad_token`, `mask_token` and perhaps others to tokens."""
-    ids = {role: backend.token_to_id(token) for role, token in special.items()}
+    known = backend.get_vocab()
+    ids = {role: known[token] for role, token in special.items()}
     backend.post_processor = processors.TemplateProcessing(
         single="bos $A",
         pair="bos $A eos $B",
@@ -44,7 +45,7 @@ def write_tokenizer(folder: Path, backend: Tokenizer, special: dict[str, str], s
     write_json(folder / "tokenizer_config.json", config)
     added = {id_ for id_, token in backend.get_added_tokens_decoder().items() if token.special}
     vocabulary = Vocabulary(
-        size=max(backend.get_vocab().values()) + 1,
+        size=max(known.values()) + 1,
         bos_id=ids["bos_token"],
         eos_id=ids["eos_token"],
         pad_id=ids["pad_token"],
