@@ -25,8 +25,12 @@ class TextLayout:
 
     def words_per_token(self, widths: np.ndarray) -> np.ndarray:
         """How many words begin in each token, given widths that sum to the text's bytes."""
-        owners = np.searchsorted(np.cumsum(widths, dtype=np.int64), self._word_starts, side="right")
-        return np.bincount(owners, minlength=len(widths))
+        return np.bincount(tokens_at(self._word_starts, widths), minlength=len(widths))
+
+
+def tokens_at(byte_offsets: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """The index of the token that holds each of these bytes."""
+    return np.repeat(np.arange(len(widths), dtype=np.int32), widths)[byte_offsets]
 
 
 def as_marks(words: np.ndarray, line_starts: np.ndarray) -> np.ndarray:

@@ -1,14 +1,14 @@
 """Encodes a corpus with our BPE by looking words up: each distinct one is segmented and encoded once."""
 
-import itertools
 from array import array
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 from tokenizers import Tokenizer
 
 from babylm.data.store import Encoded
-from babylm.data.text_layout import TextLayout, as_marks
+from babylm.data.text_layout import TextLayout, as_marks, tokens_at
 from babylm.tokenization import blocks as blocking
 from babylm.tokenization.bpe import line_splitter, unit_splitter
 from babylm.tokenization.segmenter import Segmenter
@@ -23,6 +23,10 @@ class _Numbering(dict[str, int]):
         return number
 
 
+def _byte_ends(texts: list[str]) -> np.ndarray:
+    return np.cumsum(np.fromiter(map(len, map(str.encode, texts)), np.int64))
+
+
 def encodes_by_word(backend: Tokenizer) -> bool:
     """Whether it is built like our BPE, whose tokens for a word do not depend on the words around it."""
     return (
@@ -34,7 +38,7 @@ def encodes_by_word(backend: Tokenizer) -> bool:
 
 
 class WordEncoder:
-    """A "word" here is what stands between two spaces. Its tokens cover it and the space before it."""
+    """A "word" here is a space and all that follows up to the next one."""
 
     def __init__(self, backend: Tokenizer, segmenter: Segmenter | None) -> None:
         self._backend = Tokenizer(backend.model)
@@ -61,37 +65,45 @@ class WordEncoder:
     def _encode_block(self, block: blocking.Block) -> Encoded:
         if len(self._numbers) > _MAX_WORDS or len(self._tokens) > _MAX_TOKENS:
             self._forget()
-        text, known = " ".join(block.lines), len(self._numbers)
-        words = text.split(" ")
-        numbers = np.fromiter(map(self._numbers.__getitem__, words), np.int64, len(words))
-        self._learn(list(itertools.islice(reversed(self._numbers), len(self._numbers) - known))[::-1])
-
+        text = " " + " ".join(block.lines)
+        numbers = self._number_words(text.encode())
         starts = np.frombuffer(self._starts, np.int64)
-        lengths = starts[numbers + 1] - starts[numbers]
-        places = np.cumsum(lengths) - lengths
-        entries = np.repeat(starts[numbers] - places, lengths) + np.arange(lengths.sum())
+        firsts = starts[numbers]
+        lengths = starts[numbers + 1] - firsts
+        entries = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
         widths = np.frombuffer(self._widths, np.uint8)[entries]
-        first_words = np.cumsum([0, *(line.count(" ") + 1 for line in block.lines[:-1])])
-        line_starts = places[first_words[int(block.continued) :]]
-        marks = as_marks(TextLayout(f" {text}").words_per_token(widths), line_starts)
+
+        layout = TextLayout(text)
+        line_sizes = np.fromiter(map(len, block.lines), np.int64) + 1
+        line_offsets = layout.byte_offsets[np.cumsum(line_sizes) - line_sizes][int(block.continued) :]
+        marks = as_marks(layout.words_per_token(widths), tokens_at(line_offsets, widths))
         return Encoded(np.frombuffer(self._tokens, np.uint32)[entries], marks, widths)
 
+    def _number_words(self, text: bytes) -> np.ndarray:
+        """Arrow finds the distinct words, so that only those become Python strings."""
+        offsets = np.flatnonzero(np.frombuffer(text + b" ", np.uint8) == ord(" ")).astype(np.int32)
+        words = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+        coded, known = words.dictionary_encode(), len(self._numbers)
+        distinct = coded.dictionary.to_pylist()
+        numbers = np.fromiter(map(self._numbers.__getitem__, distinct), np.int64, len(distinct))
+        if len(self._numbers) > known:
+            self._learn([distinct[place] for place in np.flatnonzero(numbers >= known)])
+        # Not to_numpy, which imports pandas.
+        return numbers[np.frombuffer(coded.indices.buffers()[1], np.int32, len(coded))]
+
     def _learn(self, words: list[str]) -> None:
-        parts_of_words = [self._parts(f" {word}") for word in words]
-        parts = list(dict.fromkeys(itertools.chain.from_iterable(parts_of_words)))
-        encodings = self._backend.encode_batch_fast(parts, add_special_tokens=False)
-        ids = {part: encoding.ids for part, encoding in zip(parts, encodings, strict=True)}
-        tokens: list[int] = []
-        after_cut = []
-        for first, *others in parts_of_words:
-            tokens += ids[first]
-            for part in others:
-                after_cut.append(len(tokens))
-                tokens += ids[part]
-            self._starts.append(len(self._tokens) + len(tokens))
+        """Encode new words as one text, and tell their tokens apart by their bytes."""
+        parts = self._parts("".join(words))
+        # In groups, which the library shares out among its threads.
+        groups = [parts[start : start + 32] for start in range(0, len(parts), 32)]
+        encodings = self._backend.encode_batch_fast(groups, is_pretokenized=True)
+        tokens = np.array([id_ for encoding in encodings for id_ in encoding.ids], np.uint32)
         widths = self._token_bytes[tokens]
-        widths[after_cut] -= self._gap
-        self._tokens.extend(tokens)
+        if self._gap:
+            widths[tokens_at(_byte_ends(parts)[:-1], widths)] -= 1
+        ends = np.searchsorted(np.cumsum(widths, dtype=np.int64), _byte_ends(words)) + 1
+        self._starts.extend((ends + len(self._tokens)).tolist())
+        self._tokens.frombytes(tokens.tobytes())
         self._widths.frombytes(widths.tobytes())
 
     def _encode_giant(self, block: blocking.Block) -> Iterator[Encoded]:

@@ -14,7 +14,7 @@ from babylm.tokenization.folder import FOLDER_VERSION, write_tokenizer
 from babylm.tokenization.morfessor_files import read_morfessor_model
 from babylm.tokenization.morfessor_training import train_morfessor
 from babylm.tokenization.pretrained import adapt, identify
-from babylm.tokenization.segmenter import Lexicon, Segmenter, find_core
+from babylm.tokenization.segmenter import Lexicon, Segmenter, find_cores
 from babylm.tokenization.word_counts import TrainingText, by_frequency
 
 _MAX_VOCAB_SIZE = 1 << 20
@@ -145,10 +145,9 @@ class Pretrained(_Segmenting):
 def count_cores(word_counts: Counter[str], letters: str) -> Counter[str]:
     """The lower-cased runs of letters that Morfessor learns from."""
     cores: Counter[str] = Counter()
-    for between_spaces, count in word_counts.items():
-        for word in between_spaces.split():
-            if span := find_core(word, letters):
-                cores[word[span[0] : span[1]].lower()] += count
+    for word, count in word_counts.items():
+        for start, end in find_cores(word, letters):
+            cores[word[start:end].lower()] += count
     return cores
 
 

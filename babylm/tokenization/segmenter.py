@@ -7,6 +7,7 @@ import functools
 import itertools
 import json
 import math
+import operator
 import re
 import unicodedata
 from collections import Counter
@@ -24,7 +25,7 @@ MAX_CORE_LEN = 50
 _FORMAT_VERSION = 1
 _MAX_MORPH_LEN = 30  # the default of the package's viterbi_segment
 _WORD = re.compile(r"\S+")
-_ASCII_CORE = re.compile(r"[^A-Za-z]*([A-Za-z]+)[^A-Za-z]*\Z")
+_ASCII_WORD = re.compile(rf"(?<!\S)[^A-Za-z\s]*([A-Za-z]{{1,{MAX_CORE_LEN}}})[^A-Za-z\s]*(?!\S)")
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,23 @@ def _is_letter(char: str) -> bool:
     return unicodedata.category(char)[0] in "LM"
 
 
-def find_core(word: str, letters: str) -> tuple[int, int] | None:
-    """Start and end of the word's only run of letters; None if it has none, several or a very long one."""
+def find_cores(text: str, letters: str) -> Iterator[tuple[int, int]]:
+    """Start and end of the letters in each word that has one run of them, unless that is very long."""
     if letters == "ascii":
-        match = _ASCII_CORE.match(word)
-        start, end = match.span(1) if match else (0, 0)
-    elif word.isalpha():
-        start, end = 0, len(word)
+        return (match.span(1) for match in _ASCII_WORD.finditer(text))
+    return filter(None, map(_unicode_core, _WORD.finditer(text)))
+
+
+def _unicode_core(word: re.Match[str]) -> tuple[int, int] | None:
+    if word[0].isalpha():
+        start, end = word.span()
     else:
-        found = (place for place, char in enumerate(word) if _is_letter(char))
+        found = (place for place, char in enumerate(word[0], word.start()) if _is_letter(char))
         places = list(itertools.islice(found, MAX_CORE_LEN + 1))
-        start, end = (places[0], places[-1] + 1) if places else (0, 0)
-        if end - start != len(places):
+        if not places or places[-1] - places[0] >= len(places):
             return None
-    return (start, end) if 0 < end - start <= MAX_CORE_LEN else None
+        start, end = places[0], places[-1] + 1
+    return (start, end) if end - start <= MAX_CORE_LEN else None
 
 
 class Viterbi:
@@ -75,11 +79,16 @@ class Viterbi:
         self._spelling = [
             size * math.log(atoms.total() + size) - math.log(types + 1) for size in range(1, _MAX_MORPH_LEN + 2)
         ]
+        # Just under the price of an unseen morph of each length, were it spelt with the commonest letter.
+        commonest = max(self._log_atoms.values(), default=0.0)
+        self._least_unseen = [
+            self._log_tokens + (self._new_type + spelling - length * commonest) / self._weight - 1e-6
+            for length, spelling in enumerate(self._spelling)
+        ]
 
     def cuts(self, word: str) -> list[int]:
         """The places at which the morphs after the first begin."""
-        known, log_tokens = self._known, self._log_tokens
-        log_atoms = [self._log_atoms.get(atom, 0.0) for atom in word]
+        known, log_tokens, least = self._known, self._log_tokens, self._least_unseen
         costs, previous = [0.0], [0]
         for end in range(1, len(word) + 1):
             if self._nosplit and end < len(word) and self._nosplit.match(word[end - 1 : end + 1]):
@@ -87,17 +96,18 @@ class Viterbi:
                 previous.append(end - 1)
                 continue
             best, best_start = math.inf, 0
-            for start in range(max(0, end - _MAX_MORPH_LEN), end):
+            # From the right, where known morphs are likelier, so that few unseen ones need a price.
+            for start in range(end - 1, max(0, end - _MAX_MORPH_LEN) - 1, -1):
                 cost = known.get(word[start:end])
                 if cost is None:
-                    if costs[start] + log_tokens >= best:
-                        continue  # an unseen morph costs more than log_tokens
+                    if costs[start] + least[end - start] > best:
+                        continue
                     spelling = self._spelling[end - start]
-                    for log_atom in log_atoms[start:end]:
-                        spelling -= log_atom
+                    for atom in word[start:end]:
+                        spelling -= self._log_atoms.get(atom, 0.0)
                     cost = log_tokens + (self._new_type + spelling) / self._weight
                 cost += costs[start]
-                if cost < best:
+                if cost <= best:
                     best, best_start = cost, start
             costs.append(best)
             previous.append(best_start)
@@ -120,7 +130,8 @@ class Segmenter:
     ) -> None:
         self.lexicon, self.boundary, self.letters = lexicon, boundary, letters
         self.min_word_len, self.min_morph_len = min_word_len, min_morph_len
-        self._search = functools.lru_cache(maxsize=1 << 18)(Viterbi(lexicon).cuts)
+        self._search = functools.lru_cache(maxsize=1 << 17)(Viterbi(lexicon).cuts)
+        self._core_cuts = functools.lru_cache(maxsize=1 << 17)(self._find_core_cuts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.lexicon, self.boundary, self.letters, self.min_word_len, self.min_morph_len)
@@ -140,13 +151,9 @@ class Segmenter:
 
     def cuts(self, text: str) -> list[int]:
         """The places in `text` at which a morph begins inside a word."""
-        cuts: list[int] = []
-        for word in _WORD.finditer(text):
-            span = find_core(word[0], self.letters)
-            if span and span[1] - span[0] >= self.min_word_len:
-                start = word.start() + span[0]
-                cuts += [start + cut for cut in self._core_cuts(word[0][span[0] : span[1]])]
-        return cuts
+        return [
+            start + cut for start, end in find_cores(text, self.letters) for cut in self._core_cuts(text[start:end])
+        ]
 
     def parts(self, text: str) -> list[str]:
         """`text` in pieces that no token may span. With `boundary=space`, a space opens each new one."""
@@ -156,17 +163,17 @@ class Segmenter:
         gap = " " if self.boundary == "space" else ""
         return [text[: cuts[0]], *(gap + text[a:b] for a, b in itertools.pairwise([*cuts, len(text)]))]
 
-    def _core_cuts(self, core: str) -> list[int]:
-        if not self.lexicon.morphs or len(core) < 2 * self.min_morph_len:
-            return []
+    def _find_core_cuts(self, core: str) -> tuple[int, ...]:
+        if not self.lexicon.morphs or len(core) < max(self.min_word_len, 2 * self.min_morph_len):
+            return ()
         lowered = core.lower()
         cuts = self._search(lowered)
         if len(lowered) != len(core):
             # "İ" lower-cases to two characters, and the original cannot be cut between them.
             ends = list(itertools.accumulate(len(char.lower()) for char in core))
             cuts = [ends.index(cut) + 1 for cut in cuts if cut in ends]
-        morphs = itertools.pairwise([0, *cuts, len(core)])
-        return cuts if all(end - start >= self.min_morph_len for start, end in morphs) else []
+        shortest = min(map(operator.sub, [*cuts, len(core)], [0, *cuts]))
+        return tuple(cuts) if shortest >= self.min_morph_len else ()
 
     def attach(self, tokenizer: Tokenizer) -> None:
         """Make `tokenizer` segment what it encodes. It can then no longer be serialised."""
