@@ -18,6 +18,8 @@ from babylm.evaluation.tasks import load_tasks, select_tasks
 if TYPE_CHECKING:
     import torch
 
+_OUTPUTS = Path("outputs", "evaluate")
+
 
 def run_evaluation(
     model_path: str,
@@ -53,8 +55,8 @@ def run_evaluation(
     tune_cpu()
     place = _device(device)
     subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
+    # A place that cannot be written should show before the long part.
+    (folder or _OUTPUTS).mkdir(parents=True, exist_ok=True)
     note(f"Scoring {model_path} with backend={subject.backend} on {place}")
     evaluation = evaluate(
         subject.model.to(place), subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens
@@ -78,9 +80,9 @@ def _refuse_to_overwrite(folder: Path) -> None:
 def _new_folder(model_name: str) -> Path:
     name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{model_name}"
     for attempt in itertools.count(1):
-        folder = Path("outputs", "evaluate", name if attempt == 1 else f"{name}_{attempt}")
+        folder = _OUTPUTS / (name if attempt == 1 else f"{name}_{attempt}")
         try:
-            folder.mkdir(parents=True)
+            folder.mkdir()
         except FileExistsError:
             continue
         break

@@ -124,7 +124,7 @@ def scoring_mode(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
     device = next(model.parameters()).device
     try:
         model.eval()
-        if device.type != "cpu" or not _cpu_products_are_exact():
+        if precision != "highest" and not (device.type == "cpu" and _cpu_products_are_exact()):
             torch.set_float32_matmul_precision("highest")
         # With the faster library, a CPU's fused attention is up to ten times slower on short rows.
         unfused = torch.get_float32_matmul_precision() != "highest"

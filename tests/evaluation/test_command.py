@@ -55,13 +55,6 @@ def run_dir(tmp_path_factory, prepared):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def _undo_the_commands_tuning():
-    precision = torch.get_float32_matmul_precision()
-    yield
-    torch.set_float32_matmul_precision(precision)
-
-
 @pytest.fixture
 def pairs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -145,6 +138,8 @@ def test_a_mistake_gets_one_line_and_leaves_no_output(tmp_path, run_dir, pairs, 
 def test_an_unknown_model_is_named_and_the_revision_is_asked_for(tmp_path, pairs, monkeypatch):
     with serve({}) as hub:
         hub.redirect(monkeypatch, tmp_path)
+        # transformers keeps one client, with the address that it was made for.
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)
         with pytest.raises(UserError, match="model_path=nobody/nothing is no folder, and the Hub does not"):
             run_evaluation("nobody/nothing", str(pairs), revision="chck_1M")
         assert any("/chck_1M/" in request for request in hub.requests)

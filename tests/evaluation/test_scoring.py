@@ -146,13 +146,10 @@ def test_autocast_does_not_lower_the_precision(pairs):
 
 def test_a_lower_matmul_precision_changes_no_score_and_is_restored(pairs):
     model = small_model(GPT_BERT, "mntp")
-    expected, before = plain_scores(model, TOKENIZER, "mntp", pairs), torch.get_float32_matmul_precision()
+    expected = plain_scores(model, TOKENIZER, "mntp", pairs)
     torch.set_float32_matmul_precision("medium")
-    try:
-        assert flat_scores(evaluate(model, TOKENIZER, "mntp", pairs)) == pytest.approx(expected, abs=1e-3)
-        assert torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision(before)
+    assert flat_scores(evaluate(model, TOKENIZER, "mntp", pairs)) == pytest.approx(expected, abs=1e-3)
+    assert torch.get_float32_matmul_precision() == "medium"
 
 
 def test_bf16_weights_are_scored_in_float32_and_stay_bf16(pairs):
