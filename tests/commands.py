@@ -57,7 +57,12 @@ def _main(module, arguments, cwd, env, logs):
     for descriptor, name in [(1, "stdout"), (2, "stderr")]:
         os.dup2(os.open(logs / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     sys.argv = [module, *arguments]
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    finally:
+        # An interpreter would dismiss joblib's idle workers on exit; a forked process would wait for them.
+        for worker in multiprocessing.active_children():
+            worker.terminate()
 
 
 class Running:

@@ -6,7 +6,8 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import hydra
@@ -19,6 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from babylm.cli.resolvers import register_resolvers
+from babylm.cli.sweeps import in_sweep
 from babylm.console import printable
 from babylm.errors import UserError
 from babylm.trees import flatten
@@ -37,29 +39,42 @@ def command(config_name: str) -> Callable[[Task], Callable[[], None]]:
     """Decorate the `main` of an entry point. Import torch inside it, so that `--help` stays instant."""
 
     def decorate(task: Task) -> Callable[[], None]:
-        application = hydra.main(config_path=str(CONF), config_name=config_name, version_base="1.3")(task)
+        @functools.wraps(task)
+        def job(config: DictConfig) -> None:
+            # Leaving from in here keeps Hydra from adding a line of its own. A sweep has to go on, though.
+            with nullcontext() if in_sweep() else _errors_as_messages(config_name):
+                task(config)
+
+        application = hydra.main(config_path=str(CONF), config_name=config_name, version_base="1.3")(job)
 
         @functools.wraps(task)
         def run() -> None:
-            debugging = os.environ.get("BABYLM_TRACEBACK") == "1"
             # Hydra then leaves the reporting of errors to us.
             os.environ["HYDRA_FULL_ERROR"] = "1"
             os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-            try:
+            # Hydra's parser rejects settings on both sides of a flag.
+            sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: argument not in ("-m", "--multirun"))
+            with _errors_as_messages(config_name):
                 application()
-            except KeyboardInterrupt:
-                print("Interrupted.", file=sys.stderr)
-                sys.exit(130)
-            except Exception as error:
-                message = explain(error, config_name)
-                if message is None or debugging:
-                    raise
-                sys.exit(f"Error: {message}")
 
         return run
 
     return decorate
+
+
+@contextmanager
+def _errors_as_messages(config_name: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
+    except Exception as error:
+        message = explain(error, config_name)
+        if message is None or os.environ.get("BABYLM_TRACEBACK") == "1":
+            raise
+        sys.exit(f"Error: {message}")
 
 
 def explain(error: BaseException, config_name: str | None = None) -> str | None:

@@ -35,6 +35,8 @@ class WandbTracker(Tracker):
         self._run: Any = None
 
     def start(self, folder: Path, config: dict[str, Any]) -> None:
+        if os.environ.get("WANDB_MODE") == "":
+            del os.environ["WANDB_MODE"]  # wandb would reject it
         mode = self._mode or os.environ.get("WANDB_MODE") or ("online" if _is_logged_in() else "offline")
         if mode == "online" and not _is_logged_in():
             warn("W&B has no API key (see `wandb login`), so it logs offline.")
