@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from babylm.models.base import LanguageModel
-from babylm.models.fast_ops import Dropout
+from babylm.models.cheap_dropout import CheapDropout
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -24,10 +25,6 @@ class Adapter(LanguageModel):
         self._compiled: Callable[..., Any] | None = None
         takes_cache = "use_cache" in inspect.signature(pretrained.forward).parameters
         self._options = {"use_cache": False} if takes_cache else {}
-        for parent in list(pretrained.modules()):
-            for name, child in parent.named_children():
-                if type(child) is nn.Dropout:
-                    setattr(parent, name, Dropout(child.p))
 
     def forward(
         self,
@@ -49,9 +46,11 @@ class Adapter(LanguageModel):
 
         body = self._body()
         run = self._compiled if self.training and self._compiled else type(body).forward
+        eager = self.training and self._compiled is None
 
         def narrowed(*args: Any, **kwargs: Any) -> Any:
-            output = run(body, *args, **kwargs)
+            with CheapDropout() if eager and input_ids.device.type == "cpu" else nullcontext():
+                output = run(body, *args, **kwargs)
             output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, positions)[None]
             return output
 

@@ -11,17 +11,20 @@ def eager_on_cpu(tensor: Tensor) -> bool:
     return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
-class Dropout(nn.Dropout):
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """On a CPU, spends 16 bits of a fast generator on each element. torch's global generator seeds it."""
+    dropped = round(p * 2**16)
+    if inplace or not (training and 0 < dropped < 2**16 and eager_on_cpu(input) and input.numel()):
+        return nn.functional.dropout(input, p, training, inplace)
+    source = np.random.SFC64(int(torch.randint(2**62, ())))
+    noise = source.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
+    kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(input.shape)
+    return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
 
+
+class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
-        dropped = round(self.p * 2**16)
-        if not (self.training and 0 < dropped < 2**16 and eager_on_cpu(input) and input.numel()):
-            return super().forward(input)
-        source = np.random.SFC64(int(torch.randint(2**62, ())))
-        noise = source.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
-        kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(input.shape)
-        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
+        return dropout(input, self.p, self.training)
 
 
 class BucketLookup:

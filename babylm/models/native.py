@@ -79,9 +79,6 @@ class Native:
             config.label2id = {label: index for index, label in REPLACED_LABELS.items()}
         chosen = model_class(config.model_type, kind)
         require(chosen, f"transformers has no token classifier for {config.model_type}, which rtd needs.")
-        if config.model_type == "gpt2" and self.dropout and not torch.cuda.is_available():
-            # Only this implementation draws its attention dropout from a module, where the cheap one can go.
-            config._attn_implementation = "eager"
         try:
             model = Adapter(chosen(config).float(), causal=given == "causal")
             _check_context(model, max_seq_len)

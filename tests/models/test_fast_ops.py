@@ -3,7 +3,9 @@ import sys
 
 import pytest
 import torch
+from torch.nn import functional as F
 
+from babylm.models.cheap_dropout import CheapDropout
 from babylm.models.fast_ops import Dropout
 
 
@@ -19,6 +21,26 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
     assert (dropped * (second == 0)).mean() == pytest.approx(rate**2, abs=0.002)
     assert torch.equal(torch.autograd.grad(first.sum(), ones)[0], first)
     assert torch.equal(Dropout(rate).eval()(ones), ones)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_causal": True},
+        {"attn_mask": torch.arange(6)[None] < 4, "scale": 0.2},
+        {"attn_mask": torch.linspace(-2, 0, 6)[None]},
+    ],
+)
+def test_attention_with_cheap_dropout_is_torchs_attention_with_some_weights_dropped(options):
+    torch.manual_seed(0)
+    # With the identity for values, the result is the attention weights themselves.
+    inputs = torch.randn(50, 4, 6, 8), torch.randn(50, 2, 6, 8), torch.eye(6).expand(50, 2, 6, 6)
+    weights = F.scaled_dot_product_attention(*inputs, **options, enable_gqa=True)
+    torch.manual_seed(1)
+    with CheapDropout():
+        found = F.scaled_dot_product_attention(*inputs, **options, enable_gqa=True, dropout_p=0.25)
+    torch.manual_seed(1)
+    torch.testing.assert_close(found, Dropout(0.25)(weights))
 
 
 def test_tuning_the_cpu_keeps_float32_precision():
