@@ -1,6 +1,7 @@
 defaults:
   - run
   - optimizer: adamw
+  - optional speech: ${optimizer}
   - logger: wandb
   - _self_
 
