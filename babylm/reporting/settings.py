@@ -8,9 +8,9 @@ from typing import Any
 
 from babylm.errors import UserError
 from babylm.reporting.runs import LeftOut, Run, natural_order
-from babylm.training.run_folder import _INCIDENTAL
+from babylm.training.run_folder import INCIDENTAL
 
-_NO_SETTINGS = tuple(f"{key}." for key in ("seed", "hydra", *_INCIDENTAL))
+_NO_SETTINGS = tuple(f"{key}." for key in ("seed", "hydra", *INCIDENTAL))
 # A change in one of these brings changes in any other group with it.
 _OVERLAYS = ("task", "experiment")
 

@@ -16,7 +16,7 @@ from babylm.trees import flatten
 
 _FORMAT_VERSION = 1
 # These say where and how a run is computed or watched, not what it computes.
-_INCIDENTAL = (
+INCIDENTAL = (
     *("format_version", "run_dir", "cache_dir", "sweep", "choices", "logger", "checkpoint"),
     *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.log_every_n_steps"),
     *("trainer.compile", "data.micro_batch_size", "data.num_workers"),
@@ -61,7 +61,7 @@ class RunFolder:
             for path in (self.metrics, self.summary, self.checkpoint, self.model, self.milestones):
                 _require_free(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
             return
-        ignored = _INCIDENTAL if self.is_finished else _INCIDENTAL + _MOVABLE
+        ignored = INCIDENTAL if self.is_finished else _INCIDENTAL + _MOVABLE
         before, now = flatten(self._stored_config()), flatten(config)
         changes = [
             f"{key}: {before.get(key, 'unset')} -> {now.get(key, 'unset')}"
