@@ -21,7 +21,7 @@ z_loss: 0.0  # the weight of each scored position's squared log-sum-exp
 ema_decay: null  # such as 0.999: validate and export a moving average of the weights
 
 trainer:
-  max_epochs: ${if_demo:4,10}
+  max_epochs: ${if_demo:2,10}
   compile: auto  # on a GPU, when all rows are full
 
 validation:

@@ -3,6 +3,7 @@
 import difflib
 import errno
 import functools
+import io
 import os
 import re
 import sys
@@ -53,6 +54,8 @@ def command(config_name: str) -> Callable[[Task], Callable[[], None]]:
             os.environ["HYDRA_FULL_ERROR"] = "1"
             os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that lack a corpus's letters
             # Hydra's parser rejects settings on both sides of a flag.
             sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: argument not in ("-m", "--multirun"))
             with _errors_as_messages(config_name):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat
 
+from babylm.cache import fingerprint
 from babylm.cli.building import build, checked, convert
 from babylm.cli.compatibility import idle_settings, require_fitting_model
 from babylm.cli.conclusion import print_conclusion
@@ -152,6 +153,7 @@ class PretrainingJob:
             "unigram_entropy": _entropy(prepared.train.counts),
             "data_fingerprint": prepared.fingerprint,
             "text_fingerprint": prepared.text_fingerprint,
+            "valid_fingerprint": fingerprint(*(source.fingerprint for source in self.data.corpus.valid)),
             "tokenizer_fingerprint": prepared.tokenizer_fingerprint,
             "warnings": self.warnings,
         }
