@@ -61,7 +61,7 @@ class RunFolder:
             for path in (self.metrics, self.summary, self.checkpoint, self.model, self.milestones):
                 _require_free(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
             return
-        ignored = INCIDENTAL if self.is_finished else _INCIDENTAL + _MOVABLE
+        ignored = INCIDENTAL if self.is_finished else INCIDENTAL + _MOVABLE
         before, now = flatten(self._stored_config()), flatten(config)
         changes = [
             f"{key}: {before.get(key, 'unset')} -> {now.get(key, 'unset')}"
