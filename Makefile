@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test-compat: $(VENV)/.installed-dev $(COMPAT)/.installed
-	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat
+	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat tests/tokenization/test_tokenizer.py
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)

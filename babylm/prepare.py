@@ -16,7 +16,7 @@ def main(config: DictConfig) -> None:
     data = build_data_module(config)
     # Read first, so that a mistake in them does not wait for Morfessor.
     eval_data = convert(config.eval_data, str | None, "eval_data") or data.corpus.eval_data
-    encoding = convert(config.get("eval_encoding"), str | None, "eval_encoding")
+    encoding = convert(config.eval_encoding, str | None, "eval_encoding")
     tasks = load_tasks(eval_data, data.cache_root, encoding=encoding) if eval_data else []
 
     prepared = data.prepared

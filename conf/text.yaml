@@ -21,3 +21,4 @@ budget:
   milestones: true  # export the model at 1M, 2M, ... words seen
 
 eval_data: null  # a folder of tasks, or babylm for the official sets; the demo brings its own
+eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252

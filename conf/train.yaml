@@ -29,6 +29,8 @@ validation:
 
 evaluation:
   every_steps: null  # it always happens at the end
+  tasks: null  # such as [blimp,supplement]; by default all in eval_data
+  backend: null  # that of the objective; gpt_bert can also be scored as causal, which is much faster
 
 hydra:
   help:

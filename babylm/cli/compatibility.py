@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 from babylm.cli.building import build
 from babylm.cli.command import CONF
 from babylm.data.datamodule import TextDataModule
-from babylm.errors import UserError
+from babylm.errors import UserError, require
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
@@ -27,6 +27,15 @@ def require_fitting_model(objective: Objective, architecture: Architecture, choi
         f"cannot give. {chosen_objective} fits model={'|'.join(models)}, and {chosen_model} fits "
         f"objective={'|'.join(objectives)}."
     )
+
+
+def choose_backend(asked: str | None, objective: Objective, choices: dict[str, str]) -> str:
+    fitting = sorted({objective.scorer} | (objective.attention & {"causal"}))
+    require(
+        asked is None or asked in fitting,
+        f"evaluation.backend={asked} does not fit objective={choices.get('objective')}. Choose {' or '.join(fitting)}.",
+    )
+    return asked or objective.scorer
 
 
 def _options(group: str) -> dict[str, Any]:
@@ -59,6 +68,10 @@ def idle_settings(
         )
     if data.batches.sampling_alpha != 1 and len(data.corpus.train) == 1:
         sentences.append("data.sampling_alpha has no effect: the corpus has one source.")
-    if config["evaluation"]["every_steps"] and not has_tasks:
-        sentences.append("evaluation.every_steps has no effect without eval_data.")
+    if not has_tasks:
+        sentences += [
+            f"evaluation.{key} has no effect without eval_data."
+            for key, set_to in config["evaluation"].items()
+            if set_to
+        ]
     return sentences

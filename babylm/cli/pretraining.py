@@ -1,6 +1,6 @@
 """Text pretraining as a job: builds its parts from the config and runs them in order."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
 import lightning
@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat
 
 from babylm.cache import fingerprint
 from babylm.cli.building import build, checked, convert
-from babylm.cli.compatibility import idle_settings, require_fitting_model
+from babylm.cli.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.cli.conclusion import print_conclusion
 from babylm.cli.data import build_data_module
 from babylm.console import note, warn
@@ -18,7 +18,7 @@ from babylm.errors import require
 from babylm.evaluation.results import Evaluation
 from babylm.evaluation.scorer import context_length
 from babylm.evaluation.scoring import check_lengths, evaluate
-from babylm.evaluation.tasks import Task, load_tasks
+from babylm.evaluation.tasks import Task, load_tasks, select_tasks
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.schedule import RateSchedule
 from babylm.models.base import LanguageModel
@@ -34,6 +34,12 @@ from babylm.training.run import Run, gather_from_ranks
 from babylm.training.settings import Interval
 
 _TOY_VOCABULARY = Vocabulary(size=8, bos_id=1, eos_id=2, pad_id=3, mask_id=4, special_ids=(0, 1, 2, 3, 4))
+
+
+@dataclass(frozen=True)
+class _EvaluationSettings(Interval):
+    tasks: list[str] | None = None
+    backend: str | None = None
 
 
 def _build_method(config: dict[str, Any]) -> Method:
@@ -54,7 +60,8 @@ class PretrainingJob:
         self._method = _build_method(config)
         self._architecture = build(config["model"], "model")
         require_fitting_model(self._method.objective, self._architecture, config["choices"])
-        self._evaluation = checked(Interval, config["evaluation"], "evaluation")
+        self._evaluation = checked(_EvaluationSettings, config["evaluation"], "evaluation")
+        self._backend = choose_backend(self._evaluation.backend, self._method.objective, config["choices"])
         self.data = build_data_module(config)
         # Some mistakes in a model's settings only show when it is built, and the tokenizer may take minutes.
         self._method.objective.build(self._architecture, _TOY_VOCABULARY, self.data.batches.max_seq_len)
@@ -64,7 +71,10 @@ class PretrainingJob:
     def prepare(self) -> None:
         data, trainer = self.data, self.run.trainer
         eval_data = convert(self._config["eval_data"], str | None, "eval_data") or data.corpus.eval_data
-        self._tasks: list[Task] = load_tasks(eval_data, data.cache_root) if eval_data else []
+        encoding = convert(self._config["eval_encoding"], str | None, "eval_encoding")
+        self._tasks: list[Task] = load_tasks(eval_data, data.cache_root, encoding=encoding) if eval_data else []
+        if self._tasks and self._evaluation.tasks is not None:
+            self._tasks = select_tasks(self._tasks, self._evaluation.tasks)
         steps_per_epoch = data.order.steps_per_epoch
         self._steps = trainer.max_steps or max(1, round((trainer.max_epochs or 0) * steps_per_epoch))
         self._planned_steps = self._steps
@@ -134,9 +144,9 @@ class PretrainingJob:
     def _evaluate(self) -> Evaluation:
         placement = self.run.placement
         return evaluate(
-            materialise(self._blueprint, self.module.exported_weights()),
+            materialise(self._blueprint | {"backend": self._backend}, self.module.exported_weights()),
             self.tokenizer,
-            self._method.objective.scorer,
+            self._backend,
             self._tasks,
             shard=(placement.rank, placement.world_size),
             gather=gather_from_ranks,

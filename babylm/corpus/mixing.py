@@ -17,9 +17,7 @@ def mixed_sizes(sizes: Sizes, alpha: float) -> np.ndarray:
 
 def sampling_ratios(sizes: Sizes, alpha: float) -> np.ndarray:
     """Each source's growth when its share s becomes s^alpha / Σ s^alpha; 0 for an empty one."""
-    require(
-        0 <= alpha < np.inf, f"data.sampling_alpha={alpha} must be 0 (equal shares) or more (1 is as is)."
-    )
+    require(0 <= alpha < np.inf, f"data.sampling_alpha={alpha} must be 0 (equal shares) or more (1 is as is).")
     counts = np.asarray(sizes, dtype=np.float64)
     ratios, filled = np.zeros(len(counts)), counts > 0
     if filled.any():

@@ -97,12 +97,8 @@ def scan(path: Path, options: ReadOptions, cache_root: Path) -> Scan:
         with np.load(cached(cache_root, "scans", key, build) / "scan.npz") as stored:
             found = dict(stored)
     if len(textless := found["textless"]):
-        warn(
-            f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}."
-        )
-    return Scan(
-        path, options, digest, str(found["digest"]), int(found["length"]), found["words"], found["characters"]
-    )
+        warn(f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}.")
+    return Scan(path, options, digest, str(found["digest"]), int(found["length"]), found["words"], found["characters"])
 
 
 def require_unchanged(path: Path, digest: str) -> None:

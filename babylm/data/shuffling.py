@@ -31,9 +31,7 @@ class Shuffler:
 
     def permutations(self, ids: Sequence[str], lengths: Sequence[Sequence[int]]) -> list[np.ndarray]:
         """One permutation for each sequence. `lengths[i]` holds the lengths of the sequences of `ids[i]`."""
-        require(
-            len(ids) == len(lengths), f"there are {len(ids)} ids, but lengths for {len(lengths)} examples."
-        )
+        require(len(ids) == len(lengths), f"there are {len(ids)} ids, but lengths for {len(lengths)} examples.")
         # Seeding a RandomState again is far cheaper than making one.
         random = np.random.RandomState(0)
         drawn: list[np.ndarray] = []
@@ -62,8 +60,7 @@ def _gather(batch: Tensor, permutations: Sequence[np.ndarray]) -> Tensor:
     longest = max(map(len, permutations), default=0)
     require(
         batch.ndim >= 2 and len(batch) == len(permutations) and batch.shape[1] >= longest,
-        f"a tensor of shape {list(batch.shape)} does not hold {len(permutations)} sequences "
-        f"of up to {longest} items.",
+        f"a tensor of shape {list(batch.shape)} does not hold {len(permutations)} sequences of up to {longest} items.",
     )
     sources = np.full(batch.shape[:2], -1)
     for row, permutation in zip(sources, permutations, strict=True):

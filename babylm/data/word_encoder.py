@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -122,7 +123,7 @@ class WordEncoder:
         start = 0
         while start < len(text):
             window = text[start : start + blocking.BLOCK_CHARS]
-            encoding = self._backend.encode(window, add_special_tokens=False)
+            encoding: Any = self._backend.encode(window, add_special_tokens=False)
             tokens = encoding.ids
             if start + len(window) < len(text):
                 # The last units may have been cut short, or be read otherwise with what follows them.

@@ -69,10 +69,9 @@ class Scorer:
 
     def score(self, candidates: Sequence[Candidate], advance: Callable[[int], None]) -> np.ndarray:
         """Summed log-probabilities, float64 [candidates]. `advance` is told how many tokens a pass scored."""
-        if max(len(candidate.ids) for candidate in candidates) <= self._tree_width:
-            batches = tree_batches(candidates, self._batch_tokens, self._tree_width)
-        else:
-            batches = self._rows(candidates, self._batch_tokens)
+        fits_trees = max(len(candidate.ids) for candidate in candidates) <= self._tree_width
+        arrange = partial(tree_batches, max_width=self._tree_width) if fits_trees else self._rows
+        batches = arrange(candidates, self._batch_tokens)
         owners, values = [], []
         for batch in batches:
             owners.append(batch.owners)

@@ -3,12 +3,11 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from babylm.console import progress_bar
 from babylm.errors import UserError, require
@@ -16,6 +15,7 @@ from babylm.evaluation.candidates import encode_items
 from babylm.evaluation.results import Evaluation, TaskResult, check_backend
 from babylm.evaluation.scorer import Scorer, context_length
 from babylm.evaluation.tasks import Task
+from babylm.models.cpu import fastest_attention
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -126,14 +126,12 @@ def scoring_mode(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
         model.eval()
         if precision != "highest" and not (device.type == "cpu" and _cpu_products_are_exact()):
             torch.set_float32_matmul_precision("highest")
-        # With the faster library, a CPU's fused attention is up to ten times slower on short rows.
-        unfused = torch.get_float32_matmul_precision() != "highest"
         # A compiled model would be compiled again for every shape.
         with (
             torch.no_grad(),
             torch.autocast(device.type, enabled=False),
             torch.compiler.set_stance("force_eager"),
-            sdpa_kernel(SDPBackend.MATH) if unfused else nullcontext(),
+            fastest_attention(device),
         ):
             yield model
     finally:

@@ -49,7 +49,8 @@ class AdaptiveMasker(Masker):
 
     def update(self, rate: float) -> None:
         """Rebuild the table from the tally, which the caller has summed over the ranks, and empty the tally."""
-        self.table = self.next_table(*self.tally.float(), rate)
+        sums, totals = self.tally.float()
+        self.table = self.next_table(sums, totals, rate)
         self.tally.zero_()
         self.updates += 1
 

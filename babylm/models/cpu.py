@@ -2,8 +2,10 @@
 
 import ctypes
 import platform
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -13,6 +15,12 @@ def tune_cpu() -> None:
     if not torch.cuda.is_available():
         _reuse_freed_memory()
         _multiply_with_onednn()
+
+
+def fastest_attention(device: torch.device) -> AbstractContextManager:
+    """For passes without gradients. With oneDNN, a CPU's fused attention is up to ten times slower on short rows."""
+    uses_onednn = device.type == "cpu" and torch.get_float32_matmul_precision() != "highest"
+    return sdpa_kernel(SDPBackend.MATH) if uses_onednn else nullcontext()
 
 
 def _reuse_freed_memory() -> None:

@@ -10,7 +10,7 @@ from babylm.speech.extra import require_speech_extra
 @command("speech_train")
 def main(config: DictConfig) -> None:
     require_speech_extra()
-    run_job(config, "babylm.speech.job.SpeechJob")
+    run_job(config, "babylm.cli.speech.SpeechJob")
 
 
 if __name__ == "__main__":

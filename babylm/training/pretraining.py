@@ -105,7 +105,7 @@ class PretrainingModule(StepModule):
         return metrics
 
     def validate(self) -> dict[str, float]:
-        metrics = {}
+        metrics: dict[str, float] = {}
         with self.average.applied():
             for validator in self.method.objective.validators():
                 sums, counts = self.sum_over_ranks(self._validation_sums(validator)).tolist()

@@ -14,6 +14,7 @@ import torch.distributed as distributed
 from lightning.pytorch.strategies import DDPStrategy
 
 from babylm.console import note
+from babylm.models.cpu import fastest_attention
 from babylm.training.callbacks.measuring import MeasuringCallback
 from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.callbacks.progress import ProgressCallback
@@ -58,7 +59,7 @@ class Run:
         """Train or continue to the last step, and return the summary. `callbacks` run first after each step."""
 
         def validate() -> dict[str, float]:
-            with trainer.precision_plugin.forward_context():
+            with trainer.precision_plugin.forward_context(), fastest_attention(module.device):
                 return module.validate()
 
         metrics = MetricsCallback(self.folder, self.tracker, Interval(self.trainer.log_every_n_steps))

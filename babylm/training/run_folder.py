@@ -22,9 +22,10 @@ INCIDENTAL = (
     *("trainer.compile", "data.micro_batch_size", "data.num_workers"),
     *("validation.every_steps", "evaluation.every_steps"),
 )
-# An unfinished run may find its files in another place: the checkpoint knows their content.
+# An unfinished run may be scored otherwise, and find its files elsewhere: the checkpoint knows their content.
 _MOVABLE = (
-    *("data.train", "data.valid", "eval_data", "data.audio_root", "data.parallel_text_data"),
+    *("eval_data", "eval_encoding", "evaluation"),
+    *("data.train", "data.valid", "data.audio_root", "data.parallel_text_data"),
     *("data.config_yaml", "data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
 )
 

@@ -57,7 +57,7 @@ class WandbTracker(Tracker):
             warn(f"W&B logs offline instead. Upload it later with `wandb sync` in {folder}.")
             self._open("offline", options)
 
-    def _open(self, mode: str, options: dict[str, Any]) -> bool:
+    def _open(self, mode: Any, options: dict[str, Any]) -> bool:
         import wandb
 
         def connect() -> Any:

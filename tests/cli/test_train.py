@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,7 @@ def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_pat
         ("data.batch_size=0", ["data.batch_size=0"]),
         ("data.train=a=b,c d.txt", ["data.train", "quote"]),
         ("model=gpt2", ["objective=gpt_bert needs", "model=gpt2 fits objective=clm|mtp"]),
+        ("evaluation.backend=mlm", ["evaluation.backend=mlm", "causal or mntp"]),
         ("eval_data={}/nowhere", ["nowhere"]),
     ],
 )
@@ -150,3 +152,16 @@ def test_a_wheel_trains_in_any_folder(lab, tmp_path):
         text=True,
     )
     assert done.stdout.startswith(str(tmp_path / "site/babylm/conf")) and read_summary(tmp_path / "run")["steps"] == 8
+
+
+@pytest.mark.parametrize("backend", ["mntp", "causal"])
+def test_a_run_scores_its_chosen_tasks_as_the_evaluate_command_scores_its_export(lab, tmp_path, backend):
+    for task in ("blimp_fast", "supplement_fast"):
+        shutil.copytree(lab.pairs, tmp_path / "tasks" / task)
+    tasks, run = f"eval_data={tmp_path / 'tasks'}", tmp_path / "run"
+    chosen = ["evaluation.tasks=[supplement]", *[f"evaluation.backend={backend}"] * (backend == "causal")]
+    lab.run(tasks, *chosen, "ema_decay=0.9", f"run_dir={run}").succeeded()
+    again = [f"model_path={run}", tasks, "tasks=[supplement]", f"backend={backend}", "output_dir=again"]
+    commands.run("babylm.evaluate", *again, cwd=tmp_path).succeeded()
+    during, after = ((folder / "items.jsonl").read_text() for folder in (run / "evaluation", tmp_path / "again"))
+    assert during == after and [key for key in read_summary(run) if key.startswith("eval/")] == ["eval/supplement"]

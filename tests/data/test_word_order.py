@@ -35,9 +35,7 @@ def plain_order(unit, row, key):
 @pytest.mark.parametrize("unit", ["tokens", "words"])
 @given(
     st.lists(
-        st.lists(
-            st.sampled_from([WORD, WORD, WORD, INSIDE, INSIDE, 2, LINE, SPECIAL]), min_size=14, max_size=14
-        ),
+        st.lists(st.sampled_from([WORD, WORD, WORD, INSIDE, INSIDE, 2, LINE, SPECIAL]), min_size=14, max_size=14),
         min_size=1,
         max_size=3,
     )

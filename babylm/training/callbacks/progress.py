@@ -26,4 +26,5 @@ class ProgressCallback(lightning.Callback):
         if self._bar.live.is_started:
             self._bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()

@@ -24,9 +24,7 @@ class AdamSettings:
     def __post_init__(self) -> None:
         require(self.lr > 0, f"optimizer.lr={self.lr}: it should be above 0.")
         require(self.eps > 0, f"optimizer.eps={self.eps}: it should be above 0.")
-        require(
-            self.weight_decay >= 0, f"optimizer.weight_decay={self.weight_decay}: it should be 0 or more."
-        )
+        require(self.weight_decay >= 0, f"optimizer.weight_decay={self.weight_decay}: it should be 0 or more.")
         require(
             all(0 <= beta < 1 for beta in self.betas),
             f"optimizer.betas={list(self.betas)}: both should be at least 0 and below 1.",
