@@ -27,6 +27,7 @@ checkpoint:
 
 validation:
   every_steps: 200
+  at_start: true  # also measure the untrained model, as step 0
 
 hydra:
   sweep:

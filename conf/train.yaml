@@ -25,6 +25,7 @@ trainer:
   compile: auto  # on a GPU, when all rows are full
 
 validation:
+  at_start: ${if_demo:true,false}
   max_tokens: 32768  # a fixed sample of the validation text
 
 evaluation:

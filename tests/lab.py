@@ -33,7 +33,7 @@ class Lab:
             *("tokenizer=bpe", "tokenizer.vocab_size=400", "data.max_seq_len=16", "data.batch_size=8"),
             *("model.layers=1", "model.width=16", "model.heads=2", "model.feed_forward=32"),
             *("trainer.max_steps=8", "trainer.log_every_n_steps=1", "trainer.accelerator=cpu", "logger=none"),
-            "validation.max_tokens=1500",
+            *("validation.max_tokens=1500", "validation.at_start=true"),
         ]
         by_key = {str(setting).partition("=")[0]: str(setting) for setting in [*small, *overrides]}
         return list(by_key.values())

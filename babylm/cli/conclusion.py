@@ -13,13 +13,13 @@ from babylm.training.run_folder import RunFolder
 
 def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
     rows = folder.read_metrics()
+    start = rows[0] if rows[0]["step"] == 0 else {}
     table = Table("", "start", "end", box=None, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
     for name, value in summary.items():
         if name == "train/loss" or name.startswith(("valid/", "eval/")):
-            first = next((row[name] for row in rows[:1] if name in row), None)
-            table.add_row(printable(name), _figure(name, first), _figure(name, value))
+            table.add_row(printable(name), _figure(name, start.get(name)), _figure(name, value))
     if "amlm/updates" in summary:
         table.add_row("amlm/updates", "0", str(summary["amlm/updates"]))
     table.add_row("words_seen", "0", f"{summary['words_seen']:,}")

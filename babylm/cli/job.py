@@ -97,6 +97,7 @@ def build_run(config: dict[str, Any]) -> "Run":
         seed=convert(config["seed"], int, "seed"),
         checkpoint=checked(Interval, config["checkpoint"], "checkpoint"),
         validation=checked(Interval, {"every_steps": config["validation"]["every_steps"]}, "validation"),
+        validate_at_start=convert(config["validation"]["at_start"], bool, "validation.at_start"),
         tracker=build(config["logger"], "logger"),
     )
 

@@ -40,6 +40,7 @@ class Run:
     seed: int = 0
     checkpoint: Interval = field(default_factory=Interval)
     validation: Interval = field(default_factory=Interval)
+    validate_at_start: bool = False
     tracker: Tracker = field(default_factory=Tracker)
 
     @property
@@ -62,9 +63,12 @@ class Run:
             with trainer.precision_plugin.forward_context(), fastest_attention(module.device):
                 return module.validate()
 
+        def is_validation_due(steps_done: int) -> bool:
+            return self.validation.is_due(steps_done, module.total_steps) if steps_done else self.validate_at_start
+
         metrics = MetricsCallback(self.folder, self.tracker, Interval(self.trainer.log_every_n_steps))
         shared = [
-            MeasuringCallback(validate, lambda done: done == 0 or self.validation.is_due(done, module.total_steps)),
+            MeasuringCallback(validate, is_validation_due),
             metrics,
             ProgressCallback(metrics),
             SavingCallback(self.folder, self.checkpoint, data_fingerprint),

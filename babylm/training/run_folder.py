@@ -20,7 +20,7 @@ INCIDENTAL = (
     *("format_version", "run_dir", "cache_dir", "sweep", "choices", "logger", "checkpoint"),
     *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.log_every_n_steps"),
     *("trainer.compile", "data.micro_batch_size", "data.num_workers"),
-    *("validation.every_steps", "evaluation.every_steps"),
+    *("validation.every_steps", "validation.at_start", "evaluation.every_steps"),
 )
 # An unfinished run may be scored otherwise, and find its files elsewhere: the checkpoint knows their content.
 _MOVABLE = (

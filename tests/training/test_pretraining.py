@@ -196,10 +196,10 @@ def test_milestones_are_exported_as_their_word_counts_pass_and_at_the_limit(lab,
 
 def test_validation_and_evaluation_keep_their_intervals_across_short_epochs(lab, tmp_path):
     settings = ["data.batch_size=100", "validation.every_steps=3", "evaluation.every_steps=5", f"eval_data={lab.pairs}"]
-    lab.run(*settings, "trainer.log_every_n_steps=7", f"run_dir={tmp_path}").succeeded()
+    lab.run(*settings, "trainer.log_every_n_steps=7", "validation.at_start=false", f"run_dir={tmp_path}").succeeded()
     rows = read_metrics(tmp_path)
-    assert column(rows, "step") == [0, 3, 5, 6, 7, 8]
-    assert [row["step"] for row in rows if "valid/masked_loss" in row] == [0, 3, 6, 8]
+    assert column(rows, "step") == [3, 5, 6, 7, 8]
+    assert [row["step"] for row in rows if "valid/masked_loss" in row] == [3, 6, 8]
     assert [row["step"] for row in rows if "eval/pairs" in row] == [5, 8]
     assert read_summary(tmp_path)["eval/pairs"] == rows[-1]["eval/pairs"]
     assert read_last(tmp_path)["global_step"] == 8

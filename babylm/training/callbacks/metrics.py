@@ -23,7 +23,7 @@ class MetricsCallback(lightning.Callback):
             # What was logged after the checkpoint is about to happen again.
             kept = [row for row in self._folder.read_metrics() if row["step"] <= step] if step else []
             self._folder.rewrite_metrics(kept)
-        if step == 0:
+        if module.pending_metrics:
             self._write(trainer, module, {})
         self._tokens = module.counters["tokens"]
         module.stopwatch.start(self.seconds)
