@@ -5,31 +5,26 @@ clipping, a mask rate of 0.15 and the same process settings. Each figure is the 
 """
 
 import statistics
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from hydra import compose, initialize_config_dir
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn import functional as F
 
-from babylm.cli.building import plain
-from babylm.cli.command import CONF
-from babylm.cli.job import build_run
 from babylm.cli.pretraining import PretrainingJob
-from babylm.cli.resolvers import register_resolvers
-from babylm.models.cpu import tune_cpu
-from benchmarks.harness import Figure, device, real_data, show
+from benchmarks.harness import Figure, device, show
+from benchmarks.jobs import real_job
 
 STEPS, WARMUP = (200, 50) if device() == "cuda" else (16, 3)
 ROWS, LENGTH, MASK_RATE = 32, 128, 0.15
+SETTINGS = (
+    *("optimizer=adamw", f"masking.mask_ratio={MASK_RATE}", f"masking.mask_ratio_end={MASK_RATE}"),
+    *(f"trainer.max_steps={STEPS}", f"data.batch_size={ROWS}", f"validation.max_tokens={LENGTH}"),
+)
 
 
 class _Clock(transformers.TrainerCallback):
@@ -46,27 +41,8 @@ class _Clock(transformers.TrainerCallback):
         return ROWS * LENGTH / statistics.median(b - a for a, b in pairwise(self.ends[WARMUP:]))
 
 
-def _job(model: str, objective: str, folder: Path) -> PretrainingJob:
-    overrides = (
-        f"model={model} objective={objective} optimizer=adamw tokenizer=bpe logger=none trainer.devices=1 "
-        f"masking.mask_ratio={MASK_RATE} masking.mask_ratio_end={MASK_RATE} validation.max_tokens={LENGTH} "
-        f"trainer.max_steps={STEPS} data.batch_size={ROWS} data.max_seq_len={LENGTH}"
-    )
-    register_resolvers()
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        config = compose("train", overrides.split())
-    config.data.train = str(real_data() / "babylm" / "train" / "cbt.train")
-    config.run_dir, config.cache_dir = str(folder / model), str(folder / "cache")
-    choices = {"model": model, "objective": objective, "masking": "standard", "shuffle": "none"}
-    settings = plain(config) | {"choices": choices}
-    job = PretrainingJob(settings, build_run(settings))
-    job.prepare()
-    job.run.folder.path.mkdir(exist_ok=True)
-    return job
-
-
-def _compare(model: str, objective: str, target: float, folder: Path) -> Figure:
-    job, causal = _job(model, objective, folder), objective == "clm"
+def _compare(job: PretrainingJob, causal: bool) -> tuple[float, float]:
+    """Tokens a second, ours and the Trainer's."""
     ours: Any = job.module.model
     native = type(ours.pretrained)(type(ours.pretrained.config).from_dict(ours.pretrained.config.to_dict()))
     native.load_state_dict(ours.pretrained.state_dict())
@@ -84,7 +60,7 @@ def _compare(model: str, objective: str, target: float, folder: Path) -> Figure:
     callbacks = [*job.callbacks(), LambdaCallback(on_train_batch_end=our_clock.on_step_end)]
     job.run.fit(job.module, job.data, job.data.prepared.fingerprint, callbacks)
     arguments = transformers.TrainingArguments(
-        output_dir=str(folder / "trainer"),
+        output_dir=str(job.run.folder.path / "trainer"),
         max_steps=STEPS,
         per_device_train_batch_size=ROWS,
         learning_rate=1e-3,
@@ -96,18 +72,15 @@ def _compare(model: str, objective: str, target: float, folder: Path) -> Figure:
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)
     transformers.Trainer(native, arguments, collator, rows, callbacks=[their_clock]).train()
-    fast, slow = our_clock.tokens_per_second, their_clock.tokens_per_second
-    detail = f"{fast:,.0f} against {slow:,.0f} tokens/s"
-    return Figure(f"Training `model={model}`, against `Trainer`", fast / slow, detail, at_least=target)
+    return our_clock.tokens_per_second, their_clock.tokens_per_second
 
 
 def measure() -> Iterator[Figure]:
-    tune_cpu()
-    with tempfile.TemporaryDirectory() as folder:
-        for model, objective, target in [("deberta", "mlm", 1.3), ("gpt2", "clm", 1.0)]:
-            with redirect_stdout(sys.stderr):
-                figure = _compare(model, objective, target, Path(folder))
-            yield figure
+    for model, objective, target in [("deberta", "mlm", 1.3), ("gpt2", "clm", 1.0)]:
+        with real_job(f"model={model}", f"objective={objective}", *SETTINGS) as job:
+            fast, slow = _compare(job, causal=objective == "clm")
+        detail = f"{fast:,.0f} against {slow:,.0f} tokens/s"
+        yield Figure(f"Training `model={model}`, against `Trainer`", fast / slow, detail, at_least=target)
 
 
 if __name__ == "__main__":

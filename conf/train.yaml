@@ -16,6 +16,7 @@ defaults:
 masking:
   mask_ratio: 0.30  # at the first step
   mask_ratio_end: 0.15  # at the last
+  amlm_update_interval: null  # set by the adaptive strategies; here so that one sweep can mix them with others
 
 z_loss: 0.0  # the weight of each scored position's squared log-sum-exp
 ema_decay: null  # such as 0.999: validate and export a moving average of the weights

@@ -24,17 +24,22 @@ def plain(section: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
 def build(section: DictConfig | Mapping[str, Any], key: str, **extra: Any) -> Any:
     """Call the section's `_target_` with its other keys. `key` is its place in the config, for messages."""
     settings = plain(section)
-    target = settings.pop("_target_", None)
+    factory = target_of(settings, key)
+    del settings["_target_"]
+    return checked(factory, settings, key, **extra)
+
+
+def target_of(section: Mapping[str, Any], key: str) -> Any:
+    target = section.get("_target_")
     if target is None:
         raise UserError(f"{key} needs a _target_: the import path of its class.")
     try:
-        factory = get_object(target)
+        return get_object(target)
     except ImportError as error:
         raise UserError(
             f"{key}._target_={target} cannot be imported ({error.__cause__ or error}). "
             "Install its package or add its folder to PYTHONPATH."
         ) from None
-    return checked(factory, settings, key, **extra)
 
 
 def checked(factory: Callable[..., T], section: DictConfig | Mapping[str, Any], key: str, **extra: Any) -> T:

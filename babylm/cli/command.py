@@ -88,6 +88,10 @@ def explain(error: BaseException, config_name: str | None = None) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         where = f" while writing {error.filename}" if error.filename else ""
         return f"no space is left on the disk{where}. Free some and run the same command again."
+    if os.strerror(errno.ENOSPC) in str(error):  # safetensors and tokenizers raise types of their own
+        return "no space is left on the disk. Free some and run the same command again."
+    if type(error).__name__ == "OutOfMemoryError":
+        return "the GPU's memory is full. Lower data.micro_batch_size in training, or batch_tokens in scoring."
     if isinstance(error, OSError) and error.filename:
         return printable(f"{error.filename}: {error.strerror}.")
     if isinstance(error, MissingMandatoryValue):

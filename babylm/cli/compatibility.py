@@ -66,6 +66,10 @@ def idle_settings(
             f"masking={choices.get('masking')} has no effect: a run of {steps} steps is too short for one "
             f"update at masking.amlm_update_interval={masker.update_interval}."
         )
+    if not isinstance(masker, AdaptiveMasker) and config["masking"]["amlm_update_interval"] is not None:
+        sentences.append(
+            f"masking.amlm_update_interval has no effect: masking={choices.get('masking')} is not adaptive."
+        )
     if data.batches.sampling_alpha != 1 and len(data.corpus.train) == 1:
         sentences.append("data.sampling_alpha has no effect: the corpus has one source.")
     if not has_tasks:

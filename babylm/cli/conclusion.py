@@ -14,15 +14,19 @@ from babylm.training.run_folder import RunFolder
 def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
     rows = folder.read_metrics()
     start = rows[0] if rows[0]["step"] == 0 else {}
-    table = Table("", "start", "end", box=None, pad_edge=False)
+    figures = [
+        (printable(name), _figure(name, start.get(name)), _figure(name, value))
+        for name, value in summary.items()
+        if name == "train/loss" or name.startswith(("valid/", "eval/"))
+    ]
+    if "amlm/updates" in summary:
+        figures.append(("amlm/updates", "0", str(summary["amlm/updates"])))
+    figures.append(("words_seen", "0", f"{summary['words_seen']:,}"))
+    table = Table("", *(["start", "end"] if start else ["end"]), box=None, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
-    for name, value in summary.items():
-        if name == "train/loss" or name.startswith(("valid/", "eval/")):
-            table.add_row(printable(name), _figure(name, start.get(name)), _figure(name, value))
-    if "amlm/updates" in summary:
-        table.add_row("amlm/updates", "0", str(summary["amlm/updates"]))
-    table.add_row("words_seen", "0", f"{summary['words_seen']:,}")
+    for name, before, after in figures:
+        table.add_row(name, *([before, after] if start else [after]))
     console.print("", table, "", sep="\n")
     note(f"Model:  {folder.model}")
     note(f"Report: {folder.path / 'report.html'}")

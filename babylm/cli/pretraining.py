@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 
 from babylm.cache import fingerprint
-from babylm.cli.building import build, checked, convert
+from babylm.cli.building import build, checked, convert, target_of
 from babylm.cli.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.cli.conclusion import print_conclusion
 from babylm.cli.data import build_data_module
@@ -45,6 +45,9 @@ class _EvaluationSettings(Interval):
 def _build_method(config: dict[str, Any]) -> Method:
     masking = dict(config["masking"])
     rates = {field.name: masking.pop(field.name) for field in fields(RateSchedule)}
+    masker = target_of(masking, "masking")
+    if masking["amlm_update_interval"] is None or not (isinstance(masker, type) and issubclass(masker, AdaptiveMasker)):
+        del masking["amlm_update_interval"]
     return Method(
         objective=build(config["objective"], "objective"),
         masker=build(masking, "masking"),

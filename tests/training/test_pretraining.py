@@ -30,13 +30,14 @@ def flat_weights(module):
 def test_every_masking_trains_with_every_objective(lab, tmp_path, masking, objective):
     adaptive, masks = masking.startswith("amlm"), objective not in ("clm", "mtp")
     settings = [f"masking={masking}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]
-    job, rows = lab.fit(tmp_path, *settings, *["masking.amlm_update_interval=3"] * adaptive)
+    job, rows = lab.fit(tmp_path, *settings, "masking.amlm_update_interval=3")
     start = read_metrics(tmp_path)[0]
     assert all(rows[-1][name] < start[name] for name in start if name.startswith("valid/"))
     assert column(rows, "amlm/updates") == ([0, 0, 1, 1, 1, 2, 2, 2] if adaptive and masks else [])
     assert rows[-1].get("amlm/spread", 2) > 1
     idle = [sentence for sentence in job.warnings if sentence.startswith(f"masking={masking} has no effect")]
     assert len(idle) == (not masks and masking != "standard")
+    assert any(sentence.startswith("masking.amlm_update_interval has no") for sentence in job.warnings) != adaptive
 
 
 @pytest.mark.parametrize("objective", options("objective"))
@@ -218,3 +219,18 @@ def test_a_gpu_with_its_defaults_follows_the_losses_of_the_cpu(lab, tmp_path, ob
     settings = [f"objective={objective}", "masking=amlm", "masking.amlm_update_interval=3", "model.dropout=0"]
     cpu, gpu = (lab.fit(tmp_path / kind, *settings, f"trainer.accelerator={kind}")[1] for kind in ("cpu", "cuda"))
     assert column(gpu, "train/loss") == pytest.approx(column(cpu, "train/loss"), rel=0.03)
+
+
+def test_a_compiled_run_has_one_graph_for_both_kinds_of_attention_and_the_same_losses(lab, tmp_path):
+    graphs = []
+    settings = ["masking=amlm", "objective.mntp_ratio=1", "model.dropout=0", "validation.max_tokens=128"]
+    _, plain = lab.fit(tmp_path / "plain", *settings)
+    job = lab.job(tmp_path / "compiled", *settings, "trainer.compile=true", "validation.at_start=false")
+    job.run.folder.path.mkdir()
+    counts = AfterEachStep(lambda _: len(graphs))
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
+        job.run.fit(job.module, job.data, job.data.prepared.fingerprint, [*job.callbacks(), counts])
+    assert counts.seen == [1] * 8
+    compiled = read_metrics(tmp_path / "compiled")
+    assert column(compiled, "train/loss") == pytest.approx(column(plain, "train/loss"), abs=1e-4)
