@@ -55,6 +55,10 @@ class WandbTracker(Tracker):
         }
         if not self._open(mode, options) and mode == "online":
             warn(f"W&B logs offline instead. Upload it later with `wandb sync` in {folder}.")
+            import wandb
+
+            # Its service holds on to the id of the failed attempt, and would refuse it as in use.
+            _attempt(wandb.teardown, "stop", self._timeout + 5)
             self._open("offline", options)
 
     def _open(self, mode: Any, options: dict[str, Any]) -> bool:
