@@ -9,7 +9,7 @@ defaults:
   - masking: standard
   - objective: gpt_bert
   - model: tiny
-  - optimizer: lamb
+  - optimizer: muon
   - logger: wandb
   - experiment: null
 

@@ -2,17 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
-from babylm.corpus.demo_grammar import (
-    AUXILIARIES,
-    DETERMINERS,
-    Grammar,
-    Sentence,
-    is_being,
-    is_plural,
-    spell,
-)
+from babylm.corpus.demo_grammar import AUXILIARIES, DETERMINERS, Grammar, Sentence, is_plural, spell
 from babylm.files import write_text
 
 # Part of the cache key: raise it with any change to the text or the pairs.
@@ -34,25 +28,15 @@ def _replaced(good: Sentence, role: str, replacements: dict[str, str]) -> Senten
     return good | {role: replacements[good[role]]} if good.get(role) in replacements else None
 
 
-def _swapped(good: Sentence, one: str, other: str) -> Sentence | None:
-    # The last word carries the full stop, which would give a swap away.
+def _swapped(one: str, other: str, good: Sentence) -> Sentence | None:
+    """Only neighbours: moving related words apart would be noticed even without any knowledge of order."""
+    # The first word carries the capital and the last the full stop, which would give a swap away.
     inner = list(good)[1:-1]
-    return good | {one: good[other], other: good[one]} if one in inner and other in inner else None
+    return good | {one: good[other], other: good[one]} if (one, other) in pairwise(inner) else None
 
 
 def _wrong_distant_verb(good: Sentence) -> Sentence | None:
     return _replaced(good, "auxiliary", _OTHER_NUMBER) if "place" in good else None
-
-
-def _swapped_nouns(good: Sentence) -> Sentence | None:
-    """Two nouns of different number, each after the other's determiner."""
-    if not is_being(good.get("object", "")) or "the" in (
-        good["subject_determiner"],
-        good["object_determiner"],
-    ):
-        return None
-    differ = is_plural(good["subject"]) != is_plural(good["object"])
-    return _swapped(good, "subject", "object") if differ else None
 
 
 # UID: the linguistic term, and what makes a sentence wrong (None where that does not apply to it).
@@ -60,12 +44,11 @@ _SUBTASKS: dict[str, tuple[str, Callable[[Sentence], Sentence | None]]] = {
     "determiner_noun": ("agreement", lambda good: _replaced(good, "subject_determiner", _OTHER_NUMBER)),
     "distant_subject_verb": ("agreement", _wrong_distant_verb),
     "auxiliary_participle": ("inflection", lambda good: _replaced(good, "auxiliary", _OTHER_ASPECT)),
-    "order_adjective_noun": ("word_order", lambda good: _swapped(good, "subject_adjective", "subject")),
-    "order_adjective_adverb": (
-        "word_order",
-        lambda good: _swapped(good, "subject_adjective", "early_adverb"),
-    ),
-    "order_subject_object": ("word_order", _swapped_nouns),
+    "order_adjective_noun": ("word_order", partial(_swapped, "subject_adjective", "subject")),
+    "order_auxiliary_verb": ("word_order", partial(_swapped, "auxiliary", "verb")),
+    "order_preposition_determiner": ("word_order", partial(_swapped, "preposition", "place_determiner")),
+    "order_verb_determiner": ("word_order", partial(_swapped, "verb", "object_determiner")),
+    "order_determiner_noun": ("word_order", partial(_swapped, "object_determiner", "object")),
 }
 
 

@@ -97,9 +97,5 @@ def is_plural(noun: str) -> bool:
     return noun.endswith("s")
 
 
-def is_being(noun: str) -> bool:
-    return noun.removesuffix("s") in _BEINGS
-
-
 def spell(sentence: Sentence) -> str:
     return " ".join(sentence.values()).capitalize() + "."
