@@ -2,8 +2,10 @@
 
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,5 +62,7 @@ def race(*contenders: Callable[[], object], rounds: int = 5, warmup: int = 1) ->
 
 
 def show(figures: Iterable[Figure]) -> None:
-    for figure in figures:
-        print(figure, flush=True)
+    table = sys.stdout
+    with redirect_stdout(sys.stderr):  # progress would break up the table
+        for figure in figures:
+            print(figure, file=table, flush=True)

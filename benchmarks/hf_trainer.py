@@ -1,7 +1,8 @@
 """Tokens a second of model=deberta and model=gpt2 in a real run, against transformers' Trainer.
 
 Both train the same architecture from the same weights on the same rows of real text, with AdamW, gradient
-clipping, a mask rate of 0.15 and the same process settings. Each figure is the median of the later steps.
+clipping, a mask rate of 0.15 and the same process settings. They take turns, and each turn gives the median
+of its later steps.
 """
 
 import statistics
@@ -20,7 +21,7 @@ from benchmarks.harness import Figure, device, show
 from benchmarks.jobs import real_job
 
 STEPS, WARMUP = (200, 50) if device() == "cuda" else (16, 3)
-ROWS, LENGTH, MASK_RATE = 32, 128, 0.15
+ROWS, LENGTH, MASK_RATE, ROUNDS = 32, 128, 0.15, 3
 SETTINGS = (
     *("optimizer=adamw", f"masking.mask_ratio={MASK_RATE}", f"masking.mask_ratio_end={MASK_RATE}"),
     *(f"trainer.max_steps={STEPS}", f"data.batch_size={ROWS}", f"validation.max_tokens={LENGTH}"),
@@ -77,8 +78,11 @@ def _compare(job: PretrainingJob, causal: bool) -> tuple[float, float]:
 
 def measure() -> Iterator[Figure]:
     for model, objective, target in [("deberta", "mlm", 1.3), ("gpt2", "clm", 1.0)]:
-        with real_job(f"model={model}", f"objective={objective}", *SETTINGS) as job:
-            fast, slow = _compare(job, causal=objective == "clm")
+        rounds = []
+        for _ in range(ROUNDS):
+            with real_job(f"model={model}", f"objective={objective}", *SETTINGS) as job:
+                rounds.append(_compare(job, causal=objective == "clm"))
+        fast, slow = map(statistics.median, zip(*rounds, strict=True))
         detail = f"{fast:,.0f} against {slow:,.0f} tokens/s"
         yield Figure(f"Training `model={model}`, against `Trainer`", fast / slow, detail, at_least=target)
 

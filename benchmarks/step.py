@@ -50,7 +50,8 @@ def _step_flops(rows: int, length: int, scored: int) -> int:
 def _matmul_rate() -> float:
     size, dtype = (8192, torch.bfloat16) if device() == "cuda" else (2048, torch.float32)
     matrix = torch.randn(size, size, device=device(), dtype=dtype)
-    (seconds,) = race(lambda: matrix @ matrix.T, rounds=7)
+    # The best of several tries, since it stands for a limit.
+    seconds = min(race(lambda: matrix @ matrix.T, rounds=3)[0] for _ in range(5))
     return 2 * size**3 / seconds
 
 

@@ -20,6 +20,7 @@ from hydra.errors import (
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from babylm.cli.help import help_text
 from babylm.cli.resolvers import register_resolvers
 from babylm.cli.sweeps import in_sweep
 from babylm.console import printable
@@ -58,8 +59,12 @@ def command(config_name: str) -> Callable[[Task], Callable[[], None]]:
                 sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that lack a corpus's letters
             # Hydra's parser rejects settings on both sides of a flag.
             sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: argument not in ("-m", "--multirun"))
+            flags = [argument for argument in sys.argv[1:] if argument.startswith("-")]
             with _errors_as_messages(config_name):
-                application()
+                if flags in (["--help"], ["-h"]):
+                    sys.stdout.write(help_text(CONF, config_name, [word for word in sys.argv[1:] if word not in flags]))
+                else:
+                    application()
 
         return run
 

@@ -165,3 +165,9 @@ def test_a_run_scores_its_chosen_tasks_as_the_evaluate_command_scores_its_export
     commands.run("babylm.evaluate", *again, cwd=tmp_path).succeeded()
     during, after = ((folder / "items.jsonl").read_text() for folder in (run / "evaluation", tmp_path / "again"))
     assert during == after and [key for key in read_summary(run) if key.startswith("eval/")] == ["eval/supplement"]
+
+
+def test_help_lists_the_options_of_each_group_and_the_settings_of_those_chosen(tmp_path):
+    plain, adaptive = (commands.run("babylm.train", "--help", *more, cwd=tmp_path) for more in ([], ["masking=amlm"]))
+    assert "\npacking: concat, sentence\n" in plain.succeeded().stdout
+    assert "amlm_lambda: 0.2" in adaptive.succeeded().stdout and "amlm_lambda" not in plain.stdout
