@@ -16,7 +16,7 @@ TRAIN = [sys.executable, "-m", "babylm.train"]
 
 
 def seconds_to_first_step() -> float:
-    """Until the first step is done and logged, with W&B offline and the first validation included."""
+    """Until the first step is done and logged, with W&B offline."""
     with tempfile.TemporaryDirectory() as folder:
         metrics, start = Path(folder, "metrics.jsonl"), time.perf_counter()
         command = [*TRAIN, *real_text(), f"run_dir={folder}", "trainer.log_every_n_steps=1"]

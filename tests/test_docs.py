@@ -1,0 +1,39 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_dir
+
+from babylm.cli.command import CONF
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "multirun/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands(page):
+    """(config name, arguments) of the babylm commands in a page's code blocks, except those with files of their own."""
+    for block in re.findall(r"^```\w*\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+        for module, arguments in re.findall(r"^python -m babylm\.([\w.]+)(.*)", block.replace("\\\n", ""), re.M):
+            if "--config" not in arguments:
+                yield module.replace(".", "_"), shlex.split(arguments.replace(" ... ", " "), comments=True)
+
+
+@pytest.mark.parametrize("name, arguments", [command for page in PAGES for command in commands(page)])
+def test_every_command_in_the_manual_names_settings_that_exist(name, arguments):
+    if "-m" in arguments:
+        arguments = [argument.partition(",")[0] for argument in arguments if argument != "-m"]
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        assert compose(name, arguments)  # raises for an unknown key or option
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
