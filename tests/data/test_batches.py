@@ -30,11 +30,11 @@ def test_concat_cuts_the_stream_of_all_lines_into_full_rows(lab, tmp_path, bos):
 
 
 def test_sentence_packing_skips_truncates_counts_and_pads_to_the_longest_row(lab, tmp_path):
-    settings = ("packing=sentence", "packing.min_tokens=8", "data.max_seq_len=12")
+    settings = ("packing=sentence", "packing.min_tokens=8", "data.max_seq_len=16")
     job = lab.job(tmp_path, *settings, "data.batch_size=1")
     lines = encoded(job, lab.lines[:300])
-    assert Counter(rows_of(epoch(job))) == Counter((BOS, *line[:11]) for line in lines if len(line) >= 8)
-    short, long = sum(len(line) < 8 for line in lines), sum(len(line) > 11 for line in lines)
+    assert Counter(rows_of(epoch(job))) == Counter((BOS, *line[:15]) for line in lines if len(line) >= 8)
+    short, long = sum(len(line) < 8 for line in lines), sum(len(line) > 15 for line in lines)
     assert short and long and f"{short} lines under 8 tokens skipped, {long} truncated" in job.data.order.rows.losses
     batches = epoch(lab.job(tmp_path, *settings, "data.batch_size=2"))
     assert len({batch.tokens.shape[1] for batch in batches}) > 1
