@@ -90,11 +90,10 @@ def explain(error: BaseException, config_name: str | None = None) -> str | None:
     first_line = str(error).strip().partition("\n")[0]
     if isinstance(error, UserError):
         return printable(str(error))
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        where = f" while writing {error.filename}" if error.filename else ""
+    no_space = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if no_space or os.strerror(errno.ENOSPC) in str(error):  # safetensors and tokenizers raise types of their own
+        where = f" while writing {error.filename}" if isinstance(error, OSError) and error.filename else ""
         return f"no space is left on the disk{where}. Free some and run the same command again."
-    if os.strerror(errno.ENOSPC) in str(error):  # safetensors and tokenizers raise types of their own
-        return "no space is left on the disk. Free some and run the same command again."
     if type(error).__name__ == "OutOfMemoryError":
         return "the GPU's memory is full. Lower data.micro_batch_size in training, or batch_tokens in scoring."
     if isinstance(error, OSError) and error.filename:
