@@ -10,7 +10,7 @@ from babylm.corpus.demo_grammar import AUXILIARIES, DETERMINERS, Grammar, Senten
 from babylm.files import write_text
 
 # Part of the cache key: raise it with any change to the text or the pairs.
-DEMO_VERSION = 1
+DEMO_VERSION = 2
 
 # For each source: whether its verbs take objects, and its lines of training and of validation text.
 _SOURCES = {"actions": (True, 18_000, 900), "scenes": (False, 9_000, 450)}

@@ -81,4 +81,4 @@ def test_neither_length_nor_a_liking_for_plurals_beats_chance(demo):
 def test_the_corpus_changes_only_with_its_version(demo):
     """Caches are keyed by the version. This shows drift, not correctness."""
     digest = fingerprint([file_digest(file) for file in sorted(demo.rglob("*.*"))])
-    assert (DEMO_VERSION, digest) == (1, "e1d6ff91d76fde4d1cce")
+    assert (DEMO_VERSION, digest) == (2, "e1d6ff91d76fde4d1cce")
