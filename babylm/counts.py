@@ -19,7 +19,7 @@ def _count(data_file: str, token_counts_dump: str, vocab_size: int, overwrite: b
 
 @command("counts")
 def main(config: DictConfig) -> None:
-    from babylm.cli.building import checked
+    from babylm.config.building import checked
 
     checked(_count, config, "")
 

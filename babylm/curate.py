@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def read_settings(config: DictConfig) -> "CurationSettings":
     from pathlib import Path
 
-    from babylm.cli.building import build, checked, convert, plain
+    from babylm.config.building import build, checked, convert, plain
     from babylm.curation.settings import CurationSettings
     from babylm.curation.templates import Templates
 

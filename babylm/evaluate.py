@@ -7,7 +7,7 @@ from babylm.cli.command import command
 
 @command("evaluate")
 def main(config: DictConfig) -> None:
-    from babylm.cli.building import checked
+    from babylm.config.building import checked
     from babylm.evaluation.job import run_evaluation
 
     checked(run_evaluation, config, "")

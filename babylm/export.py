@@ -40,7 +40,7 @@ def export(checkpoint: Path, output_dir: Path, push_to_hub: str | None = None, p
 
 @command("export")
 def main(config: DictConfig) -> None:
-    from babylm.cli.building import checked
+    from babylm.config.building import checked
 
     checked(export, config, "")
 

@@ -7,8 +7,8 @@ from babylm.cli.command import command
 
 @command("prepare")
 def main(config: DictConfig) -> None:
-    from babylm.cli.building import convert
     from babylm.cli.data import build_data_module
+    from babylm.config.building import convert
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
     from babylm.evaluation.tasks import load_tasks

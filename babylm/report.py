@@ -8,8 +8,8 @@ from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from babylm.cli.building import checked
 from babylm.cli.command import CONF, command
+from babylm.config.building import checked
 from babylm.console import warn
 from babylm.errors import UserError
 from babylm.reporting.runs import read_yaml

@@ -7,10 +7,10 @@ from io import StringIO
 
 from hydra import compose, initialize_config_dir
 
-from babylm.cli.building import plain
 from babylm.cli.command import CONF
 from babylm.cli.job import build_run
 from babylm.cli.pretraining import PretrainingJob
+from babylm.config.building import plain
 from babylm.models.cpu import tune_cpu
 from benchmarks.harness import real_data
 

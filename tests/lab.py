@@ -6,10 +6,10 @@ import socket
 import torch
 from hydra import compose, initialize_config_dir
 
-from babylm.cli.building import plain
 from babylm.cli.command import CONF
 from babylm.cli.job import build_run
 from babylm.cli.pretraining import PretrainingJob
+from babylm.config.building import plain
 from babylm.corpus.demo import write_demo
 from tests import commands
 

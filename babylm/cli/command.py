@@ -9,7 +9,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 import hydra
 from hydra.errors import (
@@ -23,13 +22,10 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from babylm.cli.help import help_text
 from babylm.cli.resolvers import register_resolvers
 from babylm.cli.sweeps import in_sweep
+from babylm.config import CONF
 from babylm.console import printable
 from babylm.errors import UserError
 from babylm.trees import flatten
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries conf/ inside the package; a checkout has it beside the package.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 Task = Callable[[DictConfig], None]
 

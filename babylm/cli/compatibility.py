@@ -4,8 +4,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from babylm.cli.building import build
 from babylm.cli.command import CONF
+from babylm.config.building import build
 from babylm.data.datamodule import TextDataModule
 from babylm.errors import UserError, require
 from babylm.masking.adaptive import AdaptiveMasker

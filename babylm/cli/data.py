@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from pydantic import PositiveInt
 
 from babylm.cache import cache_root
-from babylm.cli.building import build, checked, convert, plain
+from babylm.config.building import build, checked, convert, plain
 from babylm.corpus.sources import CorpusSettings
 from babylm.data.datamodule import TextDataModule
 from babylm.data.settings import BatchSettings, WordBudget

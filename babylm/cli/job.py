@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from hydra.utils import get_class
 from omegaconf import DictConfig
 
-from babylm.cli.building import build, checked, convert, plain
 from babylm.cli.command import explain
 from babylm.cli.sweeps import describe_job, in_sweep
+from babylm.config.building import build, checked, convert, plain
 from babylm.console import error_console, note
 from babylm.errors import UserError
 from babylm.files import write_text

@@ -9,10 +9,10 @@ import torch
 from pydantic import Field, NonNegativeFloat
 
 from babylm.cache import fingerprint
-from babylm.cli.building import build, checked, convert, target_of
 from babylm.cli.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.cli.conclusion import print_conclusion
 from babylm.cli.data import build_data_module
+from babylm.config.building import build, checked, convert, target_of
 from babylm.console import note, warn
 from babylm.errors import require
 from babylm.evaluation.results import Evaluation

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import PositiveInt
 
 from babylm.cache import cache_root
-from babylm.cli.building import checked, convert
+from babylm.config.building import checked, convert
 from babylm.console import note
 from babylm.speech.augmentation import SpecAugment
 from babylm.speech.datamodule import BatchSource, SpeechDataModule

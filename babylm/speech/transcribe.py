@@ -2,8 +2,8 @@
 
 from omegaconf import DictConfig
 
-from babylm.cli.building import checked, plain
 from babylm.cli.command import command
+from babylm.config.building import checked, plain
 from babylm.speech.extra import require_speech_extra
 
 

@@ -1,7 +1,7 @@
 import pytest
 from hydra import compose, initialize_config_dir
 
-from babylm.cli.command import CONF
+from babylm.config import CONF
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.errors import UserError
 from tests.hub import serve

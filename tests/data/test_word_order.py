@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from babylm.cli.building import build
-from babylm.cli.command import CONF
+from babylm.config import CONF
+from babylm.config.building import build
 
 LINE, WORD, INSIDE, SPECIAL = 129, 1, 0, -1
 

@@ -5,8 +5,8 @@ import itertools
 import torch
 from omegaconf import OmegaConf
 
-from babylm.cli.building import build
-from babylm.cli.command import CONF
+from babylm.config import CONF
+from babylm.config.building import build
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import prepare
 from babylm.models.base import BIDIRECTIONAL, CAUSAL

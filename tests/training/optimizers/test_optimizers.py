@@ -7,8 +7,8 @@ import torch
 from omegaconf import OmegaConf
 from torch import nn
 
-from babylm.cli.building import build
-from babylm.cli.command import CONF
+from babylm.config import CONF
+from babylm.config.building import build
 from babylm.errors import UserError
 
 OPTIONS = ["adamw", "lamb", "muon"]
