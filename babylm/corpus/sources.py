@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
@@ -19,6 +18,7 @@ from babylm.corpus.reading import MAX_LINE_BYTES, ReadOptions, require_file
 from babylm.corpus.sampling import hold_out, keep_budget
 from babylm.corpus.scanning import Scan, pieces, require_unchanged, scan, text_batches
 from babylm.errors import require
+from babylm.hub import is_hub_id
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class CorpusSettings:
     def __post_init__(self) -> None:
         self.read_options()
         require(
-            self.name == "demo" or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.name),
+            self.name == "demo" or is_hub_id(self.name, needs_owner=True),
             f"data.name={self.name} is neither demo nor a Hub data set (owner/name). Files go in data.train.",
         )
         require(

@@ -1,6 +1,5 @@
 """Loads the tokenizer that `model_dir` names."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from babylm.console import warn
 from babylm.curation.encoding import description
 from babylm.errors import UserError, require
 from babylm.files import read_json
+from babylm.hub import is_hub_id
 
 
 def open_tokenizer(model_dir: str) -> Any:
@@ -21,7 +21,7 @@ def open_tokenizer(model_dir: str) -> Any:
             return _open_ours(folder)
     else:
         require(
-            re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model_dir) and not folder.exists(),
+            is_hub_id(model_dir) and not folder.exists(),
             f"model_dir={model_dir} is neither a folder nor the name of a model on the Hub.",
         )
     from transformers import AutoTokenizer

@@ -8,6 +8,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, pre_tokenizers
 from babylm.cache import file_digest
 from babylm.console import note
 from babylm.errors import UserError, require
+from babylm.hub import is_hub_id
 from babylm.tokenization.bpe import SPECIAL_TOKENS
 from babylm.tokenization.segmenter import Segmenter
 
@@ -20,7 +21,7 @@ def identify(path: str) -> object:
     folder = Path(path).expanduser()
     if not folder.is_dir():
         require(
-            not folder.exists() and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path),
+            not folder.exists() and is_hub_id(path),
             f"tokenizer.path={path} is not a folder. Name a tokenizer's folder or a model on the Hub.",
         )
         return path
