@@ -6,12 +6,14 @@ space or line break after it, each distinct word is tokenized once, and texts ar
 
 import json
 import re
-from itertools import repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from babylm.data.word_table import WordTable
 
 _IDS = pa.list_(pa.int32())
 _MAX_CACHED_WORDS = 3_000_000
@@ -28,7 +30,7 @@ _LOCAL_NORMALIZERS = [
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self._forget()
+        self._table = WordTable(np.dtype(np.int32), _MAX_CACHED_WORDS)
         self.by_words = _cuts_before_spaces(tokenizer)
         if self.by_words:
             self._anchor = tokenizer(_ANCHOR, add_special_tokens=False)["input_ids"]
@@ -39,27 +41,23 @@ class Encoder:
 
     def encode(self, texts: pa.Array, then: int | None = None) -> pa.ListArray:
         """The ids of each text with the default special tokens, followed by `then`."""
-        ids = self._by_words(texts) if self.by_words and len(texts) else self._whole(texts)
+        if not len(texts):
+            return pa.array([], _IDS)
+        ids = self._by_words(texts) if self.by_words else self._whole(texts)
         return _appended(ids, [] if then is None else [then])
 
     def _whole(self, texts: pa.Array) -> pa.ListArray:
-        if not len(texts):
-            return pa.array([], _IDS)
         options = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
         return pa.array(self._tokenizer(texts.to_pylist(), **options)["input_ids"], _IDS)
 
     def _by_words(self, texts: pa.Array) -> pa.ListArray:
-        words, first_words = _split(texts)
-        coded = words.dictionary_encode()
-        known = self._look_up(coded.dictionary.to_numpy(zero_copy_only=False).tolist())
-        by_word = known.take(coded.indices)
-        ids = pa.ListArray.from_arrays(by_word.offsets.take(first_words), by_word.values)
-        ids = _appended(ids, self._after)
+        data, cuts, first_words = _split(texts)
+        tokens, starts = self._table.encode(data, cuts, self._tokenize)
+        ids = _appended(pa.ListArray.from_arrays(starts[first_words], tokens), self._after)
 
         # What follows an added token, such as <s>, is tokenized as a new text. Such texts are done whole.
-        ends_in_added = np.isin(known.values.to_numpy()[known.offsets.to_numpy()[1:] - 1], self._added)
         odd = pc.match_substring_regex(texts, "^([ \n]|$)").to_numpy(zero_copy_only=False)
-        odd_words = np.flatnonzero(ends_in_added[coded.indices.to_numpy()])
+        odd_words = np.flatnonzero(np.isin(tokens, self._added)[starts[1:] - 1])
         odd[np.searchsorted(first_words, odd_words, side="right") - 1] = True
         if odd.any():
             places = np.where(odd, len(texts) + np.cumsum(odd) - 1, np.arange(len(texts)))
@@ -71,32 +69,20 @@ class Encoder:
             return self._whole(texts)
         return ids
 
-    def _forget(self) -> None:
-        self._places: dict[str, int] = {}
-        self._word_ids = pa.array([], _IDS)
-
-    def _look_up(self, words: list[str]) -> pa.ListArray:
-        """The ids of distinct words. One that begins with white space is from inside a text."""
-        if len(self._places) > _MAX_CACHED_WORDS:
-            self._forget()
-        places = np.fromiter(map(self._places.get, words, repeat(-1)), np.int64, len(words))
-        unseen = np.flatnonzero(places < 0)
-        new = [words[index] for index in unseen.tolist()]
+    def _tokenize(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """A word that begins with white space is from inside a text."""
         encodings = self._tokenizer.backend_tokenizer.encode_batch_fast(
-            [_ANCHOR + word if word[0] in " \n" else word for word in new], add_special_tokens=False
+            [_ANCHOR + word if word[0] in " \n" else word for word in words], add_special_tokens=False
         )
-        ids = (
+        ids = [
             encoding.ids[len(self._anchor) :] if word[0] in " \n" else self._before + encoding.ids
-            for word, encoding in zip(new, encodings, strict=True)
-        )
-        places[unseen] = len(self._word_ids) + np.arange(len(new))
-        self._places.update(zip(new, places[unseen].tolist(), strict=True))
-        self._word_ids = pa.concat_arrays([self._word_ids, pa.array(ids, _IDS, size=len(new))])
-        return self._word_ids.take(places)
+            for word, encoding in zip(words, encodings, strict=True)
+        ]
+        return np.fromiter(chain.from_iterable(ids), np.int32), np.cumsum(list(map(len, ids)))
 
 
-def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The texts cut before each space or line feed that follows visible ASCII, and where each text's words begin."""
+def _split(texts: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bytes, a cut before each space or line feed that follows visible ASCII, and each text's first word."""
     _, offsets, content = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
     data = np.frombuffer(content, np.uint8)[: bounds[-1]]
@@ -105,12 +91,11 @@ def _split(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     cuts[: bounds[0]] = False
     cuts[bounds] = True
     starts = np.flatnonzero(cuts).astype(np.int32)
-    words = pa.StringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), content)
-    return words, np.searchsorted(starts, bounds)
+    return data, starts, np.searchsorted(starts, bounds)
 
 
 def _appended(ids: pa.ListArray, extra: list[int]) -> pa.ListArray:
-    if not extra or not len(ids):
+    if not extra:
         return ids
     bounds = ids.offsets.to_numpy()
     values = np.insert(ids.values.to_numpy(), np.repeat(bounds[1:], len(extra)), np.tile(extra, len(ids)))

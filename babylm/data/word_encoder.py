@@ -1,27 +1,20 @@
 """Encodes a corpus with our BPE by looking words up: each distinct one is segmented and encoded once."""
 
-from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from tokenizers import Tokenizer
 
 from babylm.data.store import Encoded
 from babylm.data.text_layout import TextLayout, as_marks, tokens_at
+from babylm.data.word_table import WordTable
 from babylm.tokenization import blocks as blocking
 from babylm.tokenization.bpe import line_splitter, unit_splitter
 from babylm.tokenization.segmenter import Segmenter
 
 _MAX_WORDS = 1_000_000
-_MAX_TOKENS = 16_000_000
-
-
-class _Numbering(dict[str, int]):
-    def __missing__(self, word: str) -> int:
-        self[word] = number = len(self)
-        return number
+_ENTRY = np.dtype([("token", np.uint32), ("width", np.uint8)])
 
 
 def _byte_ends(texts: list[str]) -> np.ndarray:
@@ -49,12 +42,7 @@ class WordEncoder:
         self._token_bytes = np.zeros(backend.get_vocab_size(), np.uint8)
         for token, id_ in backend.get_vocab().items():
             self._token_bytes[id_] = len(token)
-        self._forget()
-
-    def _forget(self) -> None:
-        self._numbers = _Numbering()
-        # Word k has the entries from _starts[k] to _starts[k + 1] of the other two.
-        self._starts, self._tokens, self._widths = array("q", [0]), array("I"), array("B")
+        self._table = WordTable(_ENTRY, _MAX_WORDS)
 
     def encode(self, lines: Iterable[str]) -> Iterator[Encoded]:
         for block in blocking.blocks(lines):
@@ -64,35 +52,18 @@ class WordEncoder:
                 yield self._encode_block(block)
 
     def _encode_block(self, block: blocking.Block) -> Encoded:
-        if len(self._numbers) > _MAX_WORDS or len(self._tokens) > _MAX_TOKENS:
-            self._forget()
         text = " " + " ".join(block.lines)
-        numbers = self._number_words(text.encode())
-        starts = np.frombuffer(self._starts, np.int64)
-        firsts = starts[numbers]
-        lengths = starts[numbers + 1] - firsts
-        entries = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-        widths = np.frombuffer(self._widths, np.uint8)[entries]
+        raw = np.frombuffer(f"{text} ".encode(), np.uint8)
+        entries, _ = self._table.encode(raw, np.flatnonzero(raw == ord(" ")), self._tokenize)
+        widths = entries["width"].copy()
 
         layout = TextLayout(text)
         line_sizes = np.fromiter(map(len, block.lines), np.int64) + 1
         line_offsets = layout.byte_offsets[np.cumsum(line_sizes) - line_sizes][int(block.continued) :]
         marks = as_marks(layout.words_per_token(widths), tokens_at(line_offsets, widths))
-        return Encoded(np.frombuffer(self._tokens, np.uint32)[entries], marks, widths)
+        return Encoded(entries["token"].copy(), marks, widths)
 
-    def _number_words(self, text: bytes) -> np.ndarray:
-        """Arrow finds the distinct words, so that only those become Python strings."""
-        offsets = np.flatnonzero(np.frombuffer(text + b" ", np.uint8) == ord(" ")).astype(np.int32)
-        words = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
-        coded, known = words.dictionary_encode(), len(self._numbers)
-        distinct = coded.dictionary.to_pylist()
-        numbers = np.fromiter(map(self._numbers.__getitem__, distinct), np.int64, len(distinct))
-        if len(self._numbers) > known:
-            self._learn([distinct[place] for place in np.flatnonzero(numbers >= known)])
-        # Not to_numpy, which imports pandas.
-        return numbers[np.frombuffer(coded.indices.buffers()[1], np.int32, len(coded))]
-
-    def _learn(self, words: list[str]) -> None:
+    def _tokenize(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Encode new words as one text, and tell their tokens apart by their bytes."""
         parts = self._parts("".join(words))
         # In groups, which the library shares out among its threads.
@@ -103,9 +74,7 @@ class WordEncoder:
         if self._gap:
             widths[tokens_at(_byte_ends(parts)[:-1], widths)] -= 1
         ends = np.searchsorted(np.cumsum(widths, dtype=np.int64), _byte_ends(words)) + 1
-        self._starts.extend((ends + len(self._tokens)).tolist())
-        self._tokens.frombytes(tokens.tobytes())
-        self._widths.frombytes(widths.tobytes())
+        return np.rec.fromarrays([tokens, widths], dtype=_ENTRY), ends
 
     def _encode_giant(self, block: blocking.Block) -> Iterator[Encoded]:
         """A word larger than a block, a window at a time."""
