@@ -166,6 +166,9 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize("name", FORMS)
 def test_every_way_of_saving_a_text_gives_the_same_stores(tmp_path, clean, name):
     (tmp_path / name).write_bytes(FORMS[name])
+    # Found only if the text is the same. The stores, which are compared, are built from this file.
+    for kind in ("morfessor", "tokenizers"):
+        shutil.copytree(clean.tokenizer_folder.parents[1] / kind, tmp_path / "cache" / kind)
     encoding = "cp1252" if name == "cp1252.txt" else None
     prepared = prepare_path(tmp_path / name, tmp_path / "cache", encoding=encoding)
     assert arrays(prepared.train) == arrays(clean.train) and arrays(prepared.valid) == arrays(clean.valid)
@@ -205,14 +208,15 @@ def test_an_edit_that_keeps_size_and_date_rebuilds_and_a_move_does_not(tmp_path,
 
 @pytest.mark.parametrize("pattern", ["stores/*/tokens.bin", "tokenizers/*/morfessor.json", "*/*/counts.bin"])
 @pytest.mark.parametrize("damage", ["flipped", "cut", "deleted"])
-def test_a_damaged_entry_is_named_and_built_again(tmp_path, capsys, pattern, damage):
-    expected = arrays(prepare_lines(tmp_path, LINES, RECIPE).train)
+def test_a_damaged_entry_is_named_and_built_again(tmp_path, capsys, clean, pattern, damage):
+    shutil.copytree(clean.tokenizer_folder.parents[1], tmp_path / "cache")
     for file in (tmp_path / "cache").glob(pattern):
         content = file.read_bytes()
         file.unlink()
         if damage != "deleted":
             file.write_bytes(bytes([content[0] ^ 1]) + content[1:] if damage == "flipped" else content[:-2])
-    assert arrays(prepare_lines(tmp_path, LINES, RECIPE).train) == expected
+    rebuilt = prepare_path(write_lines(tmp_path / "clean.txt", LINES), tmp_path / "cache")
+    assert arrays(rebuilt.train) == arrays(clean.train)
     assert f"{file.parent} is damaged" in capsys.readouterr().err
 
 

@@ -1,4 +1,4 @@
-"""Small real models, item files, and scoring as the challenge defines it, one token at a time."""
+"""Small real models, item files, and scoring as the challenge defines it, one sentence at a time."""
 
 import json
 
@@ -89,16 +89,17 @@ def load(path, **options):
 @torch.no_grad()
 def token_scores(model, tokenizer, backend, sentence, completion):
     encoding = tokenizer(sentence, return_offsets_mapping=True)
-    ids, scores, logits = encoding["input_ids"], [], None
-    for i, (_, end) in enumerate(encoding["offset_mapping"]):
-        at = i - 1 if backend in ("causal", "mntp") else i
-        if end > len(sentence) - len(completion) and at >= 0:
-            if backend in ("mlm", "mntp"):
-                logits = model(input_ids=torch.tensor([[*ids[:i], tokenizer.mask_token_id, *ids[i + 1 :]]])).logits
-            elif logits is None:
-                logits = model(input_ids=torch.tensor([ids])).logits
-            scores.append(logits[0, at].log_softmax(0)[0 if backend == "rtd" else ids[i]].item())
-    return scores
+    ids, shift = torch.tensor(encoding["input_ids"]), int(backend in ("causal", "mntp"))
+    ends = torch.tensor([end for _, end in encoding["offset_mapping"]])
+    places = torch.arange(len(ids))
+    scored = places[(ends > len(sentence) - len(completion)) & (places >= shift)]
+    if backend in ("mlm", "mntp"):
+        # A copy of the sentence for each scored token, with that token masked.
+        copies = torch.where(places == scored[:, None], tokenizer.mask_token_id, ids)
+        logits = model(input_ids=copies).logits[range(len(scored)), scored - shift]
+    else:
+        logits = model(input_ids=ids[None]).logits[0, scored - shift]
+    return logits.log_softmax(1)[range(len(scored)), 0 if backend == "rtd" else ids[scored]].tolist()
 
 
 def plain_scores(model, tokenizer, backend, tasks):

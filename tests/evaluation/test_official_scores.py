@@ -1,5 +1,6 @@
 """Public models against the log-probabilities that the challenge's own scorer gave them."""
 
+import functools
 import json
 from dataclasses import replace
 
@@ -7,19 +8,28 @@ import pytest
 
 from babylm.evaluation.scoring import evaluate
 from babylm.evaluation.subject import load_subject, locate
+from babylm.models.cpu import tune_cpu
 from tests.evaluation.support import flat_scores, load
 
 GPT2, DISTILBERT = "openai-community/gpt2", "distilbert/distilbert-base-uncased"
 
 
-def compare(real_data, model, backend, folder, stride=1):
+@pytest.fixture(scope="module")
+def subjects():
+    subject = functools.lru_cache(maxsize=1)(lambda model: load_subject(locate(model)))
+    yield subject
+    subject.cache_clear()
+
+
+def compare(real_data, subjects, model, backend, folder, stride=1):
     """The largest difference of a candidate's score, and the task's score on the compared rows."""
     file = real_data / "eval/official_scores" / f"{model.split('/')[1]}.{backend}.{folder}.jsonl"
     rows = [json.loads(line) for line in file.read_text().splitlines()][::stride]
     (task,) = load(real_data / "eval/fast" / folder)
     items = {(item.path.name, item.line): item for item in task.items}
     task = replace(task, items=[items[row["file"], row["line"]] for row in rows])
-    subject = load_subject(locate(model))
+    tune_cpu()  # as the command does
+    subject = subjects(model)
     assert subject.backend == backend
     evaluation = evaluate(subject.model, subject.tokenizer, backend, [task])
     official = [value for row in rows for value in row["log_probs"]]
@@ -31,12 +41,12 @@ def compare(real_data, model, backend, folder, stride=1):
     ("folder", "official"),
     [("blimp_fast", 79.60), ("supplement_fast", 58.33), ("entity_tracking_fast", 19.05)],
 )
-def test_gpt2_gets_the_official_values_on_every_row(real_data, folder, official):
-    difference, score = compare(real_data, GPT2, "causal", folder)
+def test_gpt2_gets_the_official_values_on_every_row(real_data, subjects, folder, official):
+    difference, score = compare(real_data, subjects, GPT2, "causal", folder)
     assert difference < 0.01
     assert score == pytest.approx(official, abs=0.005)
 
 
-def test_distilbert_gets_the_official_values_on_every_tenth_row(real_data):
-    difference, _ = compare(real_data, DISTILBERT, "mlm", "blimp_fast", stride=10)
+def test_distilbert_gets_the_official_values_on_every_tenth_row(real_data, subjects):
+    difference, _ = compare(real_data, subjects, DISTILBERT, "mlm", "blimp_fast", stride=10)
     assert difference < 0.01

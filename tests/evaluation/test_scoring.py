@@ -61,7 +61,7 @@ def pairs(tmp_path):
         ("electra", "rtd", {}),
     ],
 )
-def test_scores_equal_a_plain_loop_over_tokens(tasks, model_type, backend, settings):
+def test_scores_equal_a_plain_loop_over_sentences(tasks, model_type, backend, settings):
     model = small_model(model_type, backend, **settings)
     found = flat_scores(evaluate(model, TOKENIZER, backend, tasks))
     assert found == pytest.approx(plain_scores(model, TOKENIZER, backend, tasks), abs=2e-3)

@@ -40,11 +40,12 @@ def write_lines(path, lines):
     return path
 
 
-def prepare_lines(folder, lines, recipe, valid=("The end.",)):
+def prepare_lines(folder, lines, recipe, valid=("The end.",), cache=None):
+    cache = cache or folder / "cache"
     settings = CorpusSettings(
         train=write_lines(folder / "train.txt", lines), valid=write_lines(folder / "valid.txt", valid)
     )
-    return prepare(load_corpus(settings, folder / "cache"), recipe, folder / "cache")
+    return prepare(load_corpus(settings, cache), recipe, cache)
 
 
 def stored_lines(store):

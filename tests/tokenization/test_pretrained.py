@@ -24,6 +24,12 @@ def original(name):
         pytest.skip(f"{name} cannot be downloaded")
 
 
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """Shared, so that each tokenizer is adapted once. Stores are not, since each test has its own text."""
+    return tmp_path_factory.mktemp("cache")
+
+
 @pytest.fixture
 def walking(tmp_path):
     (tmp_path / "model.segm").write_text(WALKING)
@@ -31,9 +37,9 @@ def walking(tmp_path):
 
 
 @pytest.mark.parametrize("name", [GPT2, BERT, T5])
-def test_the_store_has_the_ids_of_the_original_tokenizer(tmp_path, name):
+def test_the_store_has_the_ids_of_the_original_tokenizer(tmp_path, cache, name):
     expected = original(name)(LINES, add_special_tokens=False).input_ids
-    prepared = prepare_lines(tmp_path, LINES, Pretrained(path=name), valid=[LITERALS])
+    prepared = prepare_lines(tmp_path, LINES, Pretrained(path=name), valid=[LITERALS], cache=cache)
     store, vocabulary, loaded = prepared.train, prepared.vocabulary, load_tokenizer(prepared.tokenizer_folder)
     assert stored_lines(store) == expected
     assert loaded(LINES).input_ids == [[vocabulary.bos_id, *ids] for ids in expected]
@@ -53,9 +59,11 @@ def test_the_store_has_the_ids_of_the_original_tokenizer(tmp_path, name):
     assert loaded(LITERALS, split_special_tokens=True).input_ids[1:] == literals
 
 
-def test_missing_special_tokens_are_added_and_present_ones_are_used(tmp_path):
+def test_missing_special_tokens_are_added_and_present_ones_are_used(tmp_path, cache):
     original(GPT2), original(BERT)
-    gpt2, bert = (prepare_lines(tmp_path, LINES, Pretrained(path=name)).vocabulary for name in (GPT2, BERT))
+    gpt2, bert = (
+        prepare_lines(tmp_path, ["x"], Pretrained(path=name), cache=cache).vocabulary for name in (GPT2, BERT)
+    )
     assert (gpt2.size, gpt2.bos_id, gpt2.pad_id, gpt2.mask_id) == (50259, 50256, 50257, 50258)
     assert (bert.size, bert.bos_id, bert.eos_id, bert.pad_id, bert.mask_id) == (30522, 101, 102, 0, 103)
 
@@ -78,19 +86,19 @@ def test_boundary_split_cuts_a_word_that_the_original_keeps_whole(tmp_path, walk
 
 
 @pytest.mark.parametrize("name", [GPT2, BERT, T5])
-def test_a_line_longer_than_a_block_is_encoded_as_if_whole(tmp_path, monkeypatch, name):
+def test_a_line_longer_than_a_block_is_encoded_as_if_whole(tmp_path, cache, monkeypatch, name):
     line = " ".join(LINES[:-1] * 3)
     expected = original(name)(line, add_special_tokens=False).input_ids
     monkeypatch.setattr(blocks, "BLOCK_CHARS", 700)
-    store = prepare_lines(tmp_path, ["a", line, "b"], Pretrained(path=name)).train
+    store = prepare_lines(tmp_path, ["a", line, "b"], Pretrained(path=name), cache=cache).train
     assert stored_lines(store)[1] == expected and len(store.line_starts) == 4
     assert store.sources[0].words == len(line.split()) + 2
     assert store.widths.sum() == len(line.encode()) + 5
 
 
-def test_a_line_without_any_token_is_left_out_and_counted(tmp_path, capsys):
+def test_a_line_without_any_token_is_left_out_and_counted(tmp_path, cache, capsys):
     original(BERT)
-    store = prepare_lines(tmp_path, ["one", "\u200b", "two"], Pretrained(path=BERT)).train
+    store = prepare_lines(tmp_path, ["one", "\u200b", "two"], Pretrained(path=BERT), cache=cache).train
     assert store.sources[0].lines == 2 and "1 lines are left out" in capsys.readouterr().err
 
 

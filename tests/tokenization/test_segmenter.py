@@ -1,3 +1,4 @@
+import functools
 import json
 import random
 import re
@@ -96,4 +97,6 @@ def test_model_and_cuts_equal_the_packages_on_every_word_type_of_the_real_corpus
     types = {word for file in folder.iterdir() for word in file.read_text(encoding="utf-8").split()}
     segmenter = Segmenter(lexicon)
     assert len(types) > 40_000
+    # Many types differ only in case and punctuation, and ask the package the same question.
+    model.viterbi_segment = functools.cache(model.viterbi_segment)
     assert [word for word in types if segmenter.parts(word) != plain_morphs(model, word)] == []
