@@ -9,4 +9,8 @@ overwrite: false
 
 hydra:
   help:
-    header: Write how often each token id occurs, as a plain list of integers.
+    header: |-
+      Write how often each token id occurs, as a plain list of integers.
+
+        python -m babylm.counts data_file=ids.pickle token_counts_dump=counts.pickle
+        python -m babylm.counts data_file=ids.pickle token_counts_dump=counts.json vocab_size=4096

@@ -57,4 +57,8 @@ filters:  # in this order; filters.NAME=null turns one off
 
 hydra:
   help:
-    header: Filters, tokenizes and samples instruction data. See docs/curation.md.
+    header: |-
+      Filter, tokenize and sample instruction data, as docs/curation.md describes.
+
+        python -m babylm.curate dataset_pq_path=1M-GPT4-Augmented.parquet model_dir=llama-2-70b-chat/ export_dir=orca
+        python -m babylm.curate dataset_pq_path=mine.jsonl model_dir=gpt2 export_dir=mine response_init_token=null

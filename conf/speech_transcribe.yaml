@@ -24,4 +24,9 @@ max_positions_text: 400  # a line of more tokens is refused
 
 hydra:
   help:
-    header: Recognise or translate speech, or translate text, with a model from babylm.speech.train.
+    header: |-
+      Recognise or translate speech, or translate text, with a model from babylm.speech.train.
+
+        python -m babylm.speech.transcribe model_path=outputs/my_run input=hello.wav output_dir=hello
+        python -m babylm.speech.transcribe model_path=outputs/my_run input=test.tsv infer_target_lang=de output_dir=de
+        python -m babylm.speech.transcribe model_path=outputs/my_run input=test.en references=test.de output_dir=text
