@@ -6,17 +6,42 @@ from omegaconf import DictConfig
 
 from babylm.cli.command import command
 from babylm.console import note
-from babylm.errors import require
+from babylm.errors import UserError, require
 from babylm.files import read_json
 
 
-def export(checkpoint: Path, output_dir: Path, push_to_hub: str | None = None, private: bool = True) -> None:
+def export(
+    checkpoint: DictConfig | Path | str,
+    output_dir: Path | str | None = None,
+    push_to_hub: str | None = None,
+    private: bool = True,
+    *,
+    trust_remote_code: bool = False,
+) -> Path:
+    """Takes the command's config, or its keys as arguments. Returns the folder of the export."""
+    if isinstance(checkpoint, DictConfig):
+        from babylm.config.building import checked
+
+        return checked(_export, checkpoint, "")
+    if output_dir is None:
+        raise UserError("output_dir is required.")
+    return _export(Path(checkpoint), Path(output_dir), push_to_hub, private, trust_remote_code)
+
+
+def _export(
+    checkpoint: Path,
+    output_dir: Path,
+    push_to_hub: str | None = None,
+    private: bool = True,
+    trust_remote_code: bool = False,
+) -> Path:
     """`checkpoint` is a .ckpt file or a run folder."""
     file, output_dir = checkpoint.expanduser(), output_dir.expanduser()
     file = file / "checkpoints" / "last.ckpt" if file.is_dir() else file
     require(file.is_file(), f"checkpoint={checkpoint}: {file} does not exist. Give a .ckpt file or a run folder.")
     require(not output_dir.is_file(), f"output_dir={output_dir} is a file, not a folder.")
 
+    from babylm.models.own_code import require_trusted
     from babylm.models.publishing import check_repository_name, push, write_new_export
     from babylm.training.checkpoint import read_checkpoint
 
@@ -32,17 +57,18 @@ def export(checkpoint: Path, output_dir: Path, push_to_hub: str | None = None, p
         # Scores of another step would describe other weights.
         facts |= summary if summary.get("steps") == step else {}
 
+    if "code" in parts["blueprint"] and not trust_remote_code:
+        require_trusted(parts["blueprint"]["code"], run or file)
     write_new_export(output_dir, parts["blueprint"], parts["weights"], facts)
     note(f"The model of step {step:,} is in {output_dir}")
     if push_to_hub is not None:
         push(push_to_hub, output_dir, run / "milestones" if run else None, private=private)
+    return output_dir
 
 
 @command("export")
 def main(config: DictConfig) -> None:
-    from babylm.config.building import checked
-
-    checked(export, config, "")
+    export(config)
 
 
 if __name__ == "__main__":

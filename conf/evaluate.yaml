@@ -6,7 +6,7 @@ backend: null  # causal, mlm, mntp or rtd; by default from the run or the archit
 output_dir: null  # by default a new folder under outputs/evaluate
 tasks: null  # score only these, such as [blimp,supplement]
 revision: null  # of a model on the Hub, such as chck_10M
-trust_remote_code: false  # run the code that a model brings; babylm's own exports do not need it
+trust_remote_code: false  # run the code that a model brings; not needed for stock exports, or if your modules have the same
 device: auto
 batch_tokens: null  # per forward pass; changes memory and speed, not results
 eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from babylm.evaluation.batches import Batch
-from babylm.models.loading import GPT_BERT
+from babylm.models.base import is_altered
+from babylm.models.loading import GPT_BERT, PLAIN
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -30,6 +31,11 @@ def plain_pass(model: "PreTrainedModel", batch: Batch, positions: Tensor) -> Ten
 
 def faster_passes(model: "PreTrainedModel", backend: str) -> Iterator[Pass]:
     """Passes that skip the positions that are not read, the fastest first. Each may not suit `model`."""
+    if model.config.model_type == PLAIN:
+        yield partial(_own_network_pass, model, backend == "causal")
+    if is_altered(model):
+        # A short probe cannot vouch for what the user's code does with other lengths and places.
+        return
     if model.config.model_type == GPT_BERT:
         causal = model.config.is_decoder if backend == "rtd" else backend == "causal"
         yield partial(_gpt_bert_pass, model, causal)
@@ -78,6 +84,11 @@ def _narrowed_pass(model: "PreTrainedModel", after: nn.Module, batch: Batch, pos
         logits = _logits(model, batch, positions.device)
     assert logits.shape[:2] == (1, len(positions)), "the model did not keep the narrowed shape"
     return logits[0]
+
+
+def _own_network_pass(model: "PreTrainedModel", causal: bool, batch: Batch, positions: Tensor) -> Tensor:
+    """The way that training takes through a plain module."""
+    return model.base_model.run(on_device(batch.ids, positions.device), None, causal, positions)[0]
 
 
 def _gpt_bert_pass(model: "PreTrainedModel", causal: bool, batch: Batch, positions: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from babylm.errors import require
 from babylm.evaluation.batches import Batch, row_batches, tree_batches
 from babylm.evaluation.candidates import Candidate
 from babylm.evaluation.passes import Pass, faster_passes, on_device, plain_pass
+from babylm.models.base import is_altered
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -119,7 +120,7 @@ class Scorer:
         config = self._model.config.get_text_config()
         limits = [_MAX_TREE_WIDTH, context_length(self._model), *(getattr(config, k, None) for k in _WINDOWS)]
         width = min(limit for limit in limits if isinstance(limit, int) and limit > 0)
-        if causal and agrees(tree_batches(probe, 1024, width), self._pass):
+        if causal and not is_altered(self._model) and agrees(tree_batches(probe, 1024, width), self._pass):
             self._tree_width = width
 
     def _by_token(self, batches: Iterable[Batch], forward: Pass) -> Tensor:

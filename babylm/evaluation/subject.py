@@ -1,7 +1,6 @@
 """Finds and loads the model to score: a run, an export, or any Hugging Face model."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,16 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from babylm.console import warn
 from babylm.errors import UserError, require
-from babylm.models.loading import KIND_OF_BACKEND, is_our_export, load_model, quiet_transformers
+from babylm.hub import is_hub_id
+from babylm.models.loading import AUTO_CLASSES, KIND_OF_BACKEND, is_our_export, load_model, quiet_transformers
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-_AUTO_CLASSES = {
-    "causal": "AutoModelForCausalLM",
-    "masked": "AutoModelForMaskedLM",
-    "replaced": "AutoModelForTokenClassification",
-}
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ def locate(model_path: str, revision: str | None = None) -> Location:
         # outputs/typo is a wrong path, but babylm/name is a Hub id even beside the package's folder.
         in_folder = len(path.parts) > 1 and path.parent.is_dir() and not (path.parent / "__init__.py").exists()
         require(
-            re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model_path, re.ASCII) and not in_folder,
+            is_hub_id(model_path) and not in_folder,
             f"model_path={model_path} does not exist. Give a run folder, a model folder or a Hub id.",
         )
         return Location(model_path, path.name, revision or "main")
@@ -82,15 +76,15 @@ def load_subject(location: Location, backend: str | None = None, *, trust_remote
         if "babylm_backend" in config and not isinstance(source, Path):
             source = Path(snapshot_download(source, **options))
     if isinstance(source, Path) and is_our_export(source):
-        return _load_export(source, config["babylm_backend"], backend)
+        return _load_export(source, config["babylm_backend"], backend, trust_remote_code)
     return _load_foreign(str(source), config, backend, {**options, "trust_remote_code": trust_remote_code})
 
 
-def _load_export(folder: Path, trained: str, backend: str | None) -> Subject:
+def _load_export(folder: Path, trained: str, backend: str | None, trust_remote_code: bool) -> Subject:
     from babylm.tokenization.loading import load_tokenizer
 
     backend = backend or trained
-    model = load_model(folder, KIND_OF_BACKEND[backend])
+    model = load_model(folder, KIND_OF_BACKEND[backend], trust_remote_code=trust_remote_code)
     # A hybrid's export names mntp, and it has learnt the causal task as well.
     if backend != trained and (trained, backend) != ("mntp", "causal"):
         warn(f"this model was trained for backend={trained}, so backend={backend} will score it too low.")
@@ -119,7 +113,7 @@ def _load_foreign(source: str, config: dict[str, Any], backend: str | None, opti
     backend = backend or _backend_of(config)
     require(backend, f"the architecture of {source} does not tell how to score it. Set backend=causal or mlm.")
     assert backend is not None
-    auto_class = getattr(transformers, _AUTO_CLASSES[KIND_OF_BACKEND[backend]])
+    auto_class = getattr(transformers, AUTO_CLASSES[KIND_OF_BACKEND[backend]])
     dtype_key = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
     with _explained(source, f"does not load for backend={backend}"), quiet_transformers():
         model, report = auto_class.from_pretrained(
@@ -158,9 +152,9 @@ def _backend_of(config: dict[str, Any]) -> str | None:
         if name.endswith("ForCausalLM") or name in causal.values():
             return "causal"
     model_type, own_code = config.get("model_type"), config.get("auto_map", {})
-    if model_type in masked or _AUTO_CLASSES["masked"] in own_code:
+    if model_type in masked or AUTO_CLASSES["masked"] in own_code:
         return "mlm"
-    return "causal" if model_type in causal or _AUTO_CLASSES["causal"] in own_code else None
+    return "causal" if model_type in causal or AUTO_CLASSES["causal"] in own_code else None
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""GPT-BERT, the adapter for transformers architectures, and their exports."""
+"""GPT-BERT, the adapters for transformers architectures and plain modules, and their exports."""

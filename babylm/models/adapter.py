@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from babylm.models.base import LanguageModel
+from babylm.models.base import LanguageModel, is_altered
 from babylm.models.cheap_dropout import CheapDropout
+from babylm.models.shared_ops import padding_last
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -26,6 +27,11 @@ class Adapter(LanguageModel):
         takes_cache = "use_cache" in inspect.signature(pretrained.forward).parameters
         self._options = {"use_cache": False} if takes_cache else {}
 
+    @property
+    def width(self) -> int | None:
+        config = self.pretrained.config.get_text_config()
+        return getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", None)
+
     def forward(
         self,
         input_ids: Tensor,
@@ -37,14 +43,20 @@ class Adapter(LanguageModel):
         if positions is None:
             positions = torch.arange(input_ids.numel(), device=input_ids.device)
         if attention_mask is not None:
-            input_ids, attention_mask, moved_to = _padding_last(input_ids, attention_mask)
+            input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)
             positions = moved_to[positions]
         # Causal attention never reaches padding that comes last.
         inputs = {"input_ids": input_ids, "attention_mask": None if self.causal else attention_mask}
-        if not self.narrows:
-            return self.pretrained(**inputs, **self._options).logits.flatten(0, 1)[positions]
-
         body = self._body()
+        if not self.narrows or is_altered(self.pretrained):
+
+            def offer(module: Any, arguments: Any, output: Any) -> None:
+                if isinstance(output[0], Tensor) and output[0].shape == (*input_ids.shape, self.width):
+                    self.offer_hidden(output[0].flatten(0, 1)[positions])
+
+            with body.register_forward_hook(offer):
+                return self.pretrained(**inputs, **self._options).logits.flatten(0, 1)[positions]
+
         run = self._compiled if self.training and self._compiled else type(body).forward
         eager = self.training and self._compiled is None
 
@@ -52,6 +64,7 @@ class Adapter(LanguageModel):
             with CheapDropout() if eager and input_ids.device.type == "cpu" else nullcontext():
                 output = run(body, *args, **kwargs)
             output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, positions)[None]
+            self.offer_hidden(output.last_hidden_state[0])
             return output
 
         # Architectures spell their heads differently, so the model runs its own, on what the body returns.
@@ -68,14 +81,3 @@ class Adapter(LanguageModel):
         base = self.pretrained.base_model
         # OPT and its kin call the decoder inside their base model directly.
         return getattr(base, "decoder", base)
-
-
-def _padding_last(input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Move padding to the end of each row, so that absolute positions count from the first real token.
-
-    Also returns the new flat index of each old one.
-    """
-    order = (attention_mask == 0).to(torch.uint8).argsort(dim=1, stable=True)
-    rows, length = input_ids.shape
-    moved_to = order.argsort(dim=1) + length * torch.arange(rows, device=order.device)[:, None]
-    return input_ids.gather(1, order), attention_mask.gather(1, order).long(), moved_to.flatten()

@@ -16,14 +16,22 @@ BIDIRECTIONAL = frozenset({"bidirectional"})
 
 Head = Literal["tokens", "replaced"]
 REPLACED_LABELS = {0: "original", 1: "replaced"}
+_STOCK_PACKAGES = frozenset({"babylm", "torch", "transformers", "transformers_modules"})
 
 
 class LanguageModel(nn.Module, ABC):
     """Wraps `pretrained`, the transformers model that is exported."""
 
+    _offered: list[Tensor | None] | None = None
+
     def __init__(self, pretrained: "PreTrainedModel") -> None:
         super().__init__()
         self.pretrained = pretrained
+
+    @property
+    def width(self) -> int | None:
+        """The size of the hidden states that `with_hidden` gives; None if it gives none."""
+        return None
 
     @abstractmethod
     def forward(
@@ -40,6 +48,24 @@ class LanguageModel(nn.Module, ABC):
         causal: for the whole batch, or bool [rows].
         positions: int64 [n], indices into the flattened batch; None for all. The head sees only these.
         """
+
+    def with_hidden(
+        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The logits of `forward`, and the last hidden states [n, width] that it offered for the same positions."""
+        offered: list[Tensor | None] = []
+        self._offered = offered
+        try:
+            logits = self(input_ids, attention_mask, causal, positions)
+        finally:
+            self._offered = None
+        hidden = offered[0] if len(offered) == 1 else None
+        return logits, hidden if hidden is not None and len(hidden) == len(logits) else None
+
+    def offer_hidden(self, hidden: Tensor | None) -> None:
+        """For `forward` to call with what its head reads. This way `with_hidden` passes by no override."""
+        if self._offered is not None:
+            self._offered.append(hidden)
 
     @abstractmethod
     def compile_body(self) -> None:
@@ -60,6 +86,14 @@ class Architecture(Protocol):
 
     def shrunk(self) -> "Architecture":
         """A smaller one of the same kind: the generator of replaced token detection."""
+
+
+def is_altered(model: nn.Module) -> bool:
+    """Whether the user's code runs in `model`. A shortcut that suits the stock classes may then pass it by."""
+    return any(
+        type(module).__module__.partition(".")[0] not in _STOCK_PACKAGES or "forward" in vars(module)
+        for module in model.modules()
+    )
 
 
 def check_sizes(dropout: float, **sizes: int | None) -> None:

@@ -22,14 +22,14 @@ _USES = {
 
 def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
     backend, config = model_config["babylm_backend"], facts.get("config", {})
-    ours = model_config["model_type"] == GPT_BERT
+    ours = model_config["model_type"] == GPT_BERT or "babylm_code" in model_config
     header = {"library_name": "transformers", "pipeline_tag": _USES[backend][0], "tags": ["babylm"]}
     data = config.get("data", {})
     if not data.get("train") and "/" in str(data.get("name")):
         header["datasets"] = [data["name"]]
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        f"# {'GPT-BERT' if ours else model_config['model_type']}, pretrained with babylm",
+        f"# {_title(model_config)}, pretrained with babylm",
         _table(["Training", ""], _training_rows(facts)),
         "## Scores",
         _scores(facts, backend),
@@ -41,6 +41,15 @@ def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any]) -> str
         _fenced("yaml", _settings(config)),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _title(model_config: Mapping[str, Any]) -> str:
+    model_type = model_config["model_type"]
+    stock = "GPT-BERT" if model_type == GPT_BERT else model_type.removeprefix("babylm_")
+    if "babylm_code" not in model_config:
+        return stock
+    network = model_config["babylm_code"]["recipe"]["own_classes"].get("network")
+    return network.partition(":")[2] if network else f"A variant of {stock}"
 
 
 def _training_rows(facts: Mapping[str, Any]) -> list[list[str]]:

@@ -1,7 +1,8 @@
 """Writes a model as a Hugging Face folder.
 
 A blueprint is all that an export needs besides the weights. It holds only built-in types, so a checkpoint can
-carry it, and be exported without the cache or the corpus.
+carry it, and be exported without the cache or the corpus. The functions here run the code that a blueprint holds:
+pass one from a file through `own_code.require_trusted` first.
 """
 
 import copy
@@ -15,18 +16,25 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from babylm.errors import require
+from babylm.errors import UserError, require
 from babylm.files import atomic_folder, read_json, write_json, write_text
 from babylm.models.base import LanguageModel
 from babylm.models.card import model_card
+from babylm.models.carrying import ENTRY
 from babylm.models.loading import (
+    AUTO_CLASSES,
     FORMAT_VERSION,
     GPT_BERT,
     KIND_OF_BACKEND,
+    Kind,
+    carried_class,
     load_model,
     model_class,
     quiet_transformers,
 )
+from babylm.models.own_code import all_files, own_name
+from babylm.models.probing import agree, disturbed, one_line, probe_mode
+from babylm.models.recipes import own_code
 from babylm.tokenization.loading import load_tokenizer
 
 if TYPE_CHECKING:
@@ -38,11 +46,15 @@ _MODELING, _PIPELINE = "modeling_gpt_bert", "pipeline_fill_mask"
 
 def blueprint(model: LanguageModel, tokenizer_folder: Path, backend: str) -> dict[str, Any]:
     """`backend` is the scorer that suits the objective: causal, mlm, mntp or rtd."""
-    own_class, model_type = type(model.pretrained), model.pretrained.config.model_type
+    code, kind, model_type = own_code(model), KIND_OF_BACKEND[backend], model.pretrained.config.model_type
+    if code:
+        fits = AUTO_CLASSES[kind] in set(code["recipe"]["models"]) - set(code["recipe"]["borrow_body"])
+    else:
+        fits = model_type == GPT_BERT or type(model.pretrained) is model_class(model_type, kind)
     require(
-        model_type == GPT_BERT or own_class is model_class(model_type, KIND_OF_BACKEND[backend]),
-        f"{own_class.__name__} cannot be exported: it is neither GPT-BERT nor the class that transformers "
-        f"loads for a {backend} model of type {model_type}.",
+        fits,
+        f"{type(model.pretrained).__name__} cannot be exported as a {kind} model, which this objective trains. "
+        "Choose another objective, or extend the class with that head.",
     )
     tokenizer = load_tokenizer(tokenizer_folder)
     with tempfile.TemporaryDirectory() as scratch:
@@ -52,7 +64,7 @@ def blueprint(model: LanguageModel, tokenizer_folder: Path, backend: str) -> dic
     config = json.loads(model.pretrained.config.to_json_string(use_diff=False))
     config.pop("_name_or_path", None)
     return {
-        "format_version": FORMAT_VERSION,
+        **({"format_version": FORMAT_VERSION, "code": code} if code else {"format_version": 1}),
         "backend": backend,
         "config": config,
         "tokenizer": texts,
@@ -68,38 +80,78 @@ def materialise(blueprint: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
         blueprint["format_version"] <= FORMAT_VERSION,
         "This checkpoint was written by a newer babylm. Upgrade babylm to export it.",
     )
-    settings = copy.deepcopy(blueprint["config"])
-    model_type = settings["model_type"]
-    chosen = model_class(model_type, KIND_OF_BACKEND[blueprint["backend"]])
-    config = (chosen.config_class if model_type == GPT_BERT else CONFIG_MAPPING[model_type]).from_dict(settings)
-    config.babylm_backend, config.babylm_format_version = blueprint["backend"], FORMAT_VERSION
+    settings, code, kind = (
+        copy.deepcopy(blueprint["config"]),
+        blueprint.get("code"),
+        KIND_OF_BACKEND[blueprint["backend"]],
+    )
     with torch.random.fork_rng(devices=[]):
+        chosen = carried_class(code, kind) if code else model_class(settings["model_type"], kind)
+        require(chosen, f"This model has no {kind} head, so backend={blueprint['backend']} does not suit it.")
+        if code:
+            settings["model_type"] = code["recipe"]["model_type"]
+        is_native = not code and settings["model_type"] != GPT_BERT
+        config = (CONFIG_MAPPING[settings["model_type"]] if is_native else chosen.config_class).from_dict(settings)
+        config.babylm_backend, config.babylm_format_version = blueprint["backend"], blueprint["format_version"]
         model = chosen(config).float()
+    if code and model.can_generate():
+        # The user's code may look at earlier tokens in ways that a cache knows nothing of.
+        model.generation_config.use_cache = False
     model.load_state_dict(weights)
     return model.to(next(iter(weights.values())).device).eval()
 
 
+def require_faithful(blueprint: Mapping[str, Any], live: LanguageModel) -> None:
+    """Refuse a model whose export would give other logits than training does. `live` is left as it was."""
+    with probe_mode(live), disturbed(live), tempfile.TemporaryDirectory() as scratch, quiet_transformers():
+        weights = live.pretrained.state_dict()
+        try:
+            if "code" in blueprint:
+                # Only a round trip shows what becomes of the user's buffers and tied weights.
+                _save(Path(scratch), blueprint, materialise(blueprint, weights))
+                exports = {kind: load_model(scratch, kind, trust_remote_code=True) for kind in _kinds(blueprint)}
+            else:
+                backends = {kind: "causal" if kind == "causal" else blueprint["backend"] for kind in _kinds(blueprint)}
+                exports = {kind: materialise({**blueprint, "backend": b}, weights) for kind, b in backends.items()}
+            for kind, exported in exports.items():
+                _compare(exported, kind, live)
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(
+                f"{_name(live)} cannot be exported: its class does not rebuild it ({one_line(error)})."
+            ) from error
+
+
 def write_export(
-    folder: Path, blueprint: Mapping[str, Any], weights: Mapping[str, Tensor], facts: Mapping[str, Any]
+    folder: Path,
+    blueprint: Mapping[str, Any],
+    weights: Mapping[str, Tensor],
+    facts: Mapping[str, Any],
+    live: LanguageModel | None = None,
 ) -> None:
-    """Replace `folder` with an export that has been loaded again and checked."""
+    """Replace `folder` with an export that has been loaded again and checked: against `live`, which holds `weights`."""
     model = materialise(blueprint, {name: weight.cpu() for name, weight in weights.items()})
     with atomic_folder(Path(folder)) as draft, torch.random.fork_rng(devices=[]), quiet_transformers():
-        model.save_pretrained(draft)
-        config = read_json(draft / "config.json")
-        if config["model_type"] == GPT_BERT:
-            config |= _attach_code(draft, blueprint["backend"])
-            # Without it, the pipelines of transformers 4 load no tokenizer for an architecture of our own.
-            config["tokenizer_class"] = json.loads(blueprint["tokenizer"]["tokenizer_config.json"])["tokenizer_class"]
-        write_json(draft / "config.json", _with_older_rope_keys(config))
+        _save(draft, blueprint, model)
         for name, text in blueprint["tokenizer"].items():
             require(Path(name).name == name, f"The checkpoint names a file outside the export: {name}.")
             write_text(draft / name, text)
-        # safetensors writes a file that only its owner can read.
-        for file in draft.glob("*.safetensors"):
-            shutil.copymode(draft / "config.json", file)
         write_card(draft, facts)
-        _verify(draft, blueprint, model)
+        _verify(draft, blueprint, model, live)
+
+
+def _save(folder: Path, blueprint: Mapping[str, Any], model: "PreTrainedModel") -> None:
+    model.save_pretrained(folder)
+    config = read_json(folder / "config.json")
+    if "code" in blueprint or config["model_type"] == GPT_BERT:
+        config |= _attach_code(folder, blueprint)
+        # Without it, the pipelines of transformers 4 load no tokenizer for an architecture of our own.
+        config["tokenizer_class"] = json.loads(blueprint["tokenizer"]["tokenizer_config.json"])["tokenizer_class"]
+    write_json(folder / "config.json", _with_older_rope_keys(config))
+    # safetensors writes a file that only its owner can read.
+    for file in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", file)
 
 
 def write_card(folder: Path, facts: Mapping[str, Any]) -> None:
@@ -107,14 +159,23 @@ def write_card(folder: Path, facts: Mapping[str, Any]) -> None:
     write_text(Path(folder) / "README.md", model_card(read_json(Path(folder) / "config.json"), facts))
 
 
-def _attach_code(folder: Path, backend: str) -> dict[str, Any]:
-    """Copy GPT-BERT's code into `folder`, and return the entries of config.json that point to it."""
-    heads = ["ForSequenceClassification", "ForTokenClassification"]
-    heads += [] if backend == "rtd" else ["ForMaskedLM", "ForCausalLM"]
-    classes = {"AutoConfig": "GptBertConfig", "AutoModel": "GptBertModel"}
-    classes |= {f"AutoModel{head}": f"GptBert{head}" for head in heads}
-    entries: dict[str, Any] = {"auto_map": {auto: f"{_MODELING}.{name}" for auto, name in classes.items()}}
-    modules = [_MODELING, "fast_ops"]
+def _attach_code(folder: Path, blueprint: Mapping[str, Any]) -> dict[str, Any]:
+    """Write the model's code into `folder`, and return the entries of config.json that point to it."""
+    backend, code = blueprint["backend"], blueprint.get("code")
+    entries: dict[str, Any]
+    if code:
+        for stem, text in all_files(code).items():
+            write_text(folder / f"{stem}.py", text)
+        auto_map = {auto: f"{ENTRY}.{own_name(auto)}" for auto in ["AutoConfig", *code["recipe"]["models"]]}
+        entries = {"auto_map": auto_map, "babylm_code": {"recipe": code["recipe"], "files": list(code["files"])}}
+        modules = []
+    else:
+        heads = ["ForSequenceClassification", "ForTokenClassification"]
+        heads += [] if backend == "rtd" else ["ForMaskedLM", "ForCausalLM"]
+        classes = {"AutoConfig": "GptBertConfig", "AutoModel": "GptBertModel"}
+        classes |= {f"AutoModel{head}": f"GptBert{head}" for head in heads}
+        entries = {"auto_map": {auto: f"{_MODELING}.{name}" for auto, name in classes.items()}}
+        modules = [_MODELING, "fast_ops", "shared_ops"]
     if backend == "mntp":
         pipeline = {
             "impl": f"{_PIPELINE}.NextTokenFillMaskPipeline",
@@ -134,7 +195,7 @@ def _with_older_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
     if "rope_theta" not in rope:
         return config
     older = {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
-    if config["model_type"] == "gpt_neox":
+    if config["model_type"].removeprefix("babylm_") == "gpt_neox":
         older = {
             "rotary_emb_base": older["rope_theta"],
             "rotary_pct": older.get("partial_rotary_factor", 1.0),
@@ -144,14 +205,55 @@ def _with_older_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
     return older | config
 
 
-def _verify(folder: Path, blueprint: Mapping[str, Any], live: "PreTrainedModel") -> None:
+def _verify(folder: Path, blueprint: Mapping[str, Any], saved: "PreTrainedModel", live: LanguageModel | None) -> None:
     probe = blueprint["probe"]
     if list(load_tokenizer(folder)(probe["text"])["input_ids"]) != probe["ids"]:
         raise RuntimeError("The exported tokenizer gives other ids than the one used in training.")
-    loaded = load_model(folder, KIND_OF_BACKEND[blueprint["backend"]])
-    input_ids = torch.tensor([probe["ids"][:8]])
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        expected, found = live(input_ids=input_ids).logits, loaded(input_ids=input_ids).logits
-    require(expected.isfinite().all(), "The model's logits are not finite. Train with a lower optimizer.lr.")
-    if not torch.allclose(found, expected, rtol=1e-4, atol=1e-4):
+    kind, *others = _kinds(blueprint)
+    loaded = load_model(folder, kind, trust_remote_code=True)
+    input_ids = _probe_ids(saved)
+    with probe_mode(saved):
+        expected, found = saved(input_ids=input_ids).logits, loaded(input_ids=input_ids).logits
+    # A network may rule a token out with minus infinity.
+    finite = expected.logsumexp(-1).isfinite().all()
+    require(finite, "The model's logits are not finite. Train with a lower optimizer.lr.")
+    if live is not None:
+        with probe_mode(live):
+            _compare(loaded, kind, live)
+            for other in others:
+                _compare(load_model(folder, other, trust_remote_code=True), other, live)
+    elif not torch.allclose(found, expected, rtol=1e-4, atol=1e-4):
         raise RuntimeError("The exported model gives other logits than the one that was trained.")
+
+
+def _kinds(blueprint: Mapping[str, Any]) -> list[Kind]:
+    """The heads under which the model may have been trained. A hybrid's export names mntp."""
+    code, kind = blueprint.get("code"), KIND_OF_BACKEND[blueprint["backend"]]
+    both = AUTO_CLASSES["causal"] in code["recipe"]["models"] if code else blueprint["config"]["model_type"] == GPT_BERT
+    return [kind, "causal"] if both and blueprint["backend"] == "mntp" else [kind]
+
+
+def _probe_ids(model: "PreTrainedModel") -> Tensor:
+    config = model.config.get_text_config()
+    # RoBERTa spends a few of its positions on padding.
+    length = min(24, max(2, (getattr(config, "max_position_embeddings", None) or 64) - 4))
+    ids = torch.randint(config.vocab_size, (2, length), generator=torch.Generator().manual_seed(0))
+    return ids.masked_fill(ids == (config.pad_token_id or 0), config.vocab_size - 1)
+
+
+def _compare(exported: "PreTrainedModel", kind: Kind, live: LanguageModel) -> None:
+    weight = next(live.parameters())
+    input_ids = _probe_ids(exported).to(weight.device)
+    found = exported.to(weight.device, weight.dtype)(input_ids=input_ids).logits.flatten(0, 1)
+    # Training takes other ways when it scores few positions.
+    few = torch.arange(1, len(found), 3, device=weight.device)
+    for positions, wanted in [(None, found), (few, found[few])]:
+        require(
+            agree(wanted, live(input_ids, None, kind == "causal", positions)),
+            f"{_name(live)} cannot be exported: rebuilt from its class and weights, it gives other logits than in "
+            "training. Make every change inside the network's classes, and keep random values in saved buffers.",
+        )
+
+
+def _name(live: LanguageModel) -> str:
+    return getattr(live.pretrained.config, "own_classes", {}).get("network", type(live.pretrained)).__name__

@@ -1,12 +1,13 @@
 """GPT-BERT as an architecture to train. The network itself is in modeling_gpt_bert.py."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from babylm.errors import require
 from babylm.models.base import (
     BIDIRECTIONAL,
     CAUSAL,
@@ -15,6 +16,7 @@ from babylm.models.base import (
     LanguageModel,
     check_sizes,
     halved_sizes,
+    is_altered,
 )
 from babylm.models.fast_ops import select
 from babylm.tokenization.vocabulary import Vocabulary
@@ -22,6 +24,12 @@ from babylm.tokenization.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class GptBert:
+    """A subclass replaces a block of the network by naming its own class for it."""
+
+    attention_block: ClassVar[type[nn.Module] | None] = None
+    feed_forward_block: ClassVar[type[nn.Module] | None] = None
+    head_block: ClassVar[type[nn.Module] | None] = None
+
     layers: int = 4
     width: int = 128
     heads: int = 2
@@ -47,7 +55,7 @@ class GptBert:
         # Importing transformers takes seconds, and a mistake in the settings should be reported sooner.
         from babylm.models import modeling_gpt_bert as modeling
 
-        config = modeling.GptBertConfig(
+        config: Any = modeling.GptBertConfig(
             vocab_size=vocabulary.size,
             hidden_size=self.width,
             num_hidden_layers=self.layers,
@@ -59,6 +67,9 @@ class GptBert:
             eos_token_id=vocabulary.eos_id,
             pad_token_id=vocabulary.pad_id,
         )
+        blocks = {"attention": self.attention_block, "feed_forward": self.feed_forward_block, "head": self.head_block}
+        if any(blocks.values()):
+            config.own_classes = {role: block for role, block in blocks.items() if block}
         if head == "replaced":
             config.id2label = dict(REPLACED_LABELS)
             config.label2id = {label: index for index, label in REPLACED_LABELS.items()}
@@ -68,15 +79,19 @@ class GptBert:
 
     def shrunk(self) -> "GptBert":
         sizes = halved_sizes(self.layers, self.width, self.heads, self.feed_forward)
-        return GptBert(**sizes, dropout=self.dropout)
+        return replace(self, **sizes)
 
 
 def _body(model: Any, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
-    return model.encode(model.embedding(input_ids), attention_mask, causal)[-1]
+    return model(input_ids, attention_mask, causal=causal).last_hidden_state
 
 
 class _GptBertLanguageModel(LanguageModel):
     _compiled: Callable[..., Tensor] | None = None
+
+    @property
+    def width(self) -> int | None:
+        return self.pretrained.config.hidden_size
 
     def forward(
         self,
@@ -85,17 +100,50 @@ class _GptBertLanguageModel(LanguageModel):
         causal: bool | Tensor,
         positions: Tensor | None,
     ) -> Tensor:
-        body = self.pretrained.model
+        model, body = self.pretrained, self.pretrained.model
+        if not _is_stock(model.forward):
+            return self._through_forward(input_ids, attention_mask, causal, positions)
+        # The user's code may look at neighbours, so it gets whole rows.
+        whole_rows = not _is_stock(model.predict) or is_altered(model.head)
         if self.training and self._compiled is not None:
             if not isinstance(causal, Tensor):
                 # As a tensor, one graph serves both kinds of attention.
                 causal = torch.full(input_ids.shape[:1], causal, device=input_ids.device)
-            hidden = select(self._compiled(body, input_ids, attention_mask, causal), positions)
-        elif positions is not None and 2 * len(positions) < input_ids.numel():
-            hidden = body.encode(body.embedding(input_ids), attention_mask, causal, only=positions)[-1]
+            states = self._compiled(body, input_ids, attention_mask, causal)
+        elif positions is not None and 2 * len(positions) < input_ids.numel() and not (whole_rows or is_altered(body)):
+            states = body.encode(body.embedding(input_ids), attention_mask, causal, only=positions)[-1]
+            positions = None
         else:
-            hidden = select(_body(body, input_ids, attention_mask, causal), positions)
-        return self.pretrained.predict(hidden.flatten(0, -2))
+            states = _body(body, input_ids, attention_mask, causal)
+        hidden = select(states, positions).flatten(0, -2)
+        self.offer_hidden(hidden)
+        return select(model.predict(states), positions).flatten(0, -2) if whole_rows else model.predict(hidden)
+
+    def _through_forward(
+        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
+    ) -> Tensor:
+        from babylm.models.modeling_gpt_bert import GptBertForCausalLM
+
+        is_causal = isinstance(self.pretrained, GptBertForCausalLM)
+        require(
+            (causal == is_causal).all() if isinstance(causal, Tensor) else causal == is_causal,
+            f"{type(self.pretrained).__name__} has a forward of its own, which gives only "
+            f"{'causal' if is_causal else 'bidirectional'} attention. Choose another objective, or override predict "
+            "or a block instead.",
+        )
+
+        def offer(body: nn.Module, inputs: Any, output: Any) -> None:
+            if output[0].shape[:2] == input_ids.shape:
+                self.offer_hidden(select(output[0], positions).flatten(0, -2))
+
+        with self.pretrained.model.register_forward_hook(offer):
+            logits = self.pretrained(input_ids=input_ids, attention_mask=attention_mask).logits
+        return select(logits, positions).flatten(0, -2)
 
     def compile_body(self) -> None:
         self._compiled = torch.compile(_body, dynamic=False)
+
+
+def _is_stock(method: Any) -> bool:
+    # By its globals, because functools.wraps gives an override the module of what it replaces.
+    return getattr(method, "__globals__", {}).get("__name__") == "babylm.models.modeling_gpt_bert"

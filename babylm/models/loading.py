@@ -3,7 +3,7 @@
 transformers caches a folder's code under the folder's name, and every run has a `model/`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,10 +16,16 @@ if TYPE_CHECKING:
 
 Kind = Literal["causal", "masked", "replaced"]
 
-FORMAT_VERSION = 1
-GPT_BERT = "babylm_gpt_bert"
+# The newest that can be read. Only an export with the user's own code needs it; the others stay at 1.
+FORMAT_VERSION = 2
+GPT_BERT, PLAIN = "babylm_gpt_bert", "babylm_plain"
 KIND_OF_BACKEND: dict[str, Kind] = {"causal": "causal", "mlm": "masked", "mntp": "masked", "rtd": "replaced"}
-_CLASS_ENDINGS = {"causal": "ForCausalLM", "masked": "ForMaskedLM", "replaced": "ForTokenClassification"}
+_CLASS_ENDINGS: dict[Kind, str] = {
+    "causal": "ForCausalLM",
+    "masked": "ForMaskedLM",
+    "replaced": "ForTokenClassification",
+}
+AUTO_CLASSES: dict[Kind, str] = {kind: f"AutoModel{ending}" for kind, ending in _CLASS_ENDINGS.items()}
 
 
 def is_our_export(folder: str | Path) -> bool:
@@ -27,8 +33,11 @@ def is_our_export(folder: str | Path) -> bool:
     return file.is_file() and isinstance(config := read_json(file), dict) and "babylm_backend" in config
 
 
-def load_model(folder: str | Path, kind: Kind) -> "PreTrainedModel":
-    """The export in `folder`, in eval mode and under the head of `kind`."""
+def load_model(folder: str | Path, kind: Kind, *, trust_remote_code: bool = False) -> "PreTrainedModel":
+    """The export in `folder`, in eval mode and under the head of `kind`.
+
+    The user's own code in it runs only with `trust_remote_code`, or if their modules hold the same code now.
+    """
     from safetensors import SafetensorError
 
     folder = Path(folder)
@@ -39,11 +48,23 @@ def load_model(folder: str | Path, kind: Kind) -> "PreTrainedModel":
         f"{folder} was exported by a newer babylm. Upgrade babylm to load it.",
     )
     backend = config["babylm_backend"]
-    trained = KIND_OF_BACKEND.get(backend)
-    hybrid = config["model_type"] == GPT_BERT and "replaced" not in (kind, trained)
-    require(kind == trained or hybrid, f"{folder} does not load as a {kind} model. Use backend={backend}.")
-    chosen = model_class(config["model_type"], kind)
-    require(chosen, f"{folder} holds a {config['model_type']}, which this transformers lacks. Upgrade it.")
+    trained, wrong_head = (
+        KIND_OF_BACKEND.get(backend),
+        f"{folder} does not load as a {kind} model. Use backend={backend}.",
+    )
+    hybrid = config["model_type"] in (GPT_BERT, PLAIN) and "replaced" not in (kind, trained)
+    require(kind == trained or hybrid, wrong_head)
+    if "babylm_code" in config:
+        from babylm.models.own_code import read_code, require_trusted
+
+        code = read_code(folder, config)
+        if not trust_remote_code:
+            require_trusted(code, folder)
+        chosen = carried_class(code, kind)
+        require(chosen, wrong_head)
+    else:
+        chosen = model_class(config["model_type"], kind)
+        require(chosen, f"{folder} holds a {config['model_type']}, which this transformers lacks. Upgrade it.")
     try:
         with quiet_transformers():
             model, report = chosen.from_pretrained(folder, output_loading_info=True, use_safetensors=True)
@@ -54,17 +75,31 @@ def load_model(folder: str | Path, kind: Kind) -> "PreTrainedModel":
     return model.eval()
 
 
+def carried_class(code: Mapping[str, Any], kind: Kind) -> Any:
+    """Run the user's code for the class with the head of `kind`; None if it has none."""
+    from babylm.models.own_code import own_name, run_code
+
+    try:
+        return getattr(run_code(code), own_name(AUTO_CLASSES[kind]), None)
+    except ImportError as error:
+        raise UserError(f"The model's own code cannot be imported: {error}. Install what it needs.") from error
+
+
 def model_class(model_type: str, kind: Kind) -> Any:
     """The class with the head of `kind`, or None if there is none."""
     if model_type == GPT_BERT:
         from babylm.models import modeling_gpt_bert
 
         return getattr(modeling_gpt_bert, f"GptBert{_CLASS_ENDINGS[kind]}")
+    if model_type == PLAIN:
+        from babylm.models import modeling_plain
+
+        return getattr(modeling_plain, f"Plain{_CLASS_ENDINGS[kind]}")
     from transformers.models.auto import configuration_auto, modeling_auto
 
     if model_type not in configuration_auto.CONFIG_MAPPING:
         return None
-    classes = getattr(modeling_auto, f"AutoModel{_CLASS_ENDINGS[kind]}")._model_mapping
+    classes = getattr(modeling_auto, AUTO_CLASSES[kind])._model_mapping
     config_class = configuration_auto.CONFIG_MAPPING[model_type]
     return classes.get(config_class, None)
 

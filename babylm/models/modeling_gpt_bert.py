@@ -4,7 +4,7 @@ Every export carries this file, so it imports nothing from babylm.
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from transformers.modeling_outputs import (
 )
 
 from .fast_ops import BucketLookup, Dropout, WeightedSums, eager_on_cpu, select
+from .shared_ops import as_asked, pooled, sequence_loss, token_loss
 
 _EPSILON = 1e-5
 _EXACT, _FARTHEST, _BUCKETS = 16, 511, 63
@@ -28,6 +29,8 @@ class GptBertConfig(PretrainedConfig):
     """`is_decoder` makes the headless model and the classifiers causal. The language heads ignore it."""
 
     model_type = "babylm_gpt_bert"
+    # Replacements for the blocks "attention", "feed_forward" and "head".
+    own_classes: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self,
@@ -51,6 +54,9 @@ class GptBertConfig(PretrainedConfig):
         self.dropout = dropout
         self.is_decoder = is_decoder
 
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if key != "own_classes"}
+
 
 def _norm(hidden: Tensor) -> Tensor:
     return F.layer_norm(hidden, hidden.shape[-1:], eps=_EPSILON)
@@ -65,7 +71,7 @@ def relative_buckets(distance: Tensor) -> Tensor:
     return _BUCKETS // 2 + distance.sign() * torch.where(size <= _EXACT, size, far)
 
 
-class _Pairs:
+class Pairs:
     """What all layers need to know about each pair of a query and a key: its bucket, and its mask."""
 
     def __init__(
@@ -112,7 +118,9 @@ def _blocked(distance: Tensor, attention_mask: Tensor | None, causal: bool | Ten
     return masked if blocked is None else blocked | masked
 
 
-class _Attention(nn.Module):
+class Attention(nn.Module):
+    """Maps [rows, length, width] to what is added to it. `only` is None whenever a block is replaced."""
+
     def __init__(self, config: GptBertConfig, index: int) -> None:
         super().__init__()
         width = config.hidden_size
@@ -123,7 +131,7 @@ class _Attention(nn.Module):
     def _split(self, hidden: Tensor) -> Tensor:
         return hidden.unflatten(-1, (self.heads, -1)).transpose(-2, -3).contiguous()
 
-    def forward(self, hidden: Tensor, table: Tensor, pairs: _Pairs, cache: Any, only: Tensor | None) -> Tensor:
+    def forward(self, hidden: Tensor, table: Tensor, pairs: Pairs, cache: Any, only: Tensor | None) -> Tensor:
         # An unused 64th bucket makes the products a size that suits the hardware.
         table = F.pad(self.dropout(table), (0, 0, 0, 1))
         hidden = _norm(hidden).to(pairs.dtype)
@@ -150,7 +158,9 @@ class _Attention(nn.Module):
         return self.dropout(self.output(_norm(gated)))
 
 
-class _FeedForward(nn.Module):
+class FeedForward(nn.Module):
+    """Maps [rows, length, width] to what is added to it."""
+
     def __init__(self, config: GptBertConfig) -> None:
         super().__init__()
         self.up = nn.Linear(config.hidden_size, 2 * config.intermediate_size, bias=False)
@@ -175,13 +185,13 @@ class _Blend(nn.Module):
 class _Layer(nn.Module):
     def __init__(self, config: GptBertConfig, index: int) -> None:
         super().__init__()
-        self.attention = _Attention(config, index)
+        self.attention = config.own_classes.get("attention", Attention)(config, index)
         self.attention_blend = _Blend(2 * index + 2)
-        self.feed_forward = _FeedForward(config)
+        self.feed_forward = config.own_classes.get("feed_forward", FeedForward)(config)
         self.feed_forward_blend = _Blend(2 * index + 3)
 
 
-class _Head(nn.Module):
+class Head(nn.Module):
     """The part of a head before its output matrix."""
 
     def __init__(self, config: GptBertConfig) -> None:
@@ -227,7 +237,9 @@ class GptBertModel(GptBertPreTrainedModel):
         self.layers: Any = nn.ModuleList(_Layer(config, index) for index in range(config.num_hidden_layers))
         layer: Any
         for depth, layer in enumerate(self.layers, start=1):
-            layer.feed_forward.up.initial_scale = layer.feed_forward.down.initial_scale = (2 * depth) ** -0.5
+            for part in layer.feed_forward.modules():
+                if isinstance(part, nn.Linear) and not hasattr(part, "initial_scale"):
+                    part.initial_scale = (2 * depth) ** -0.5  # type: ignore[assignment]
         self.post_init()
 
     def encode(
@@ -244,7 +256,7 @@ class GptBertModel(GptBertPreTrainedModel):
         With `only`, flat positions [n], the last layer skips the others and its output is [n, width].
         """
         past = 0 if cache is None else cache.get_seq_length()
-        pairs = _Pairs(embedded, attention_mask, causal, position_ids, past)
+        pairs = Pairs(embedded, attention_mask, causal, position_ids, past)
         table = self.position_norm(self.positions.weight)
         hidden = self.dropout(_norm(embedded))
         sums, outputs = WeightedSums(hidden, 2 * len(self.layers) + 1), [hidden]
@@ -275,26 +287,14 @@ class GptBertModel(GptBertPreTrainedModel):
         embedded = self.embedding(input_ids) if inputs_embeds is None else inputs_embeds
         causal = self.config.is_decoder if causal is None else causal
         states = self.encode(embedded, attention_mask, causal, position_ids, cache)
-        return _as_asked(BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None), return_dict)
-
-
-def _as_asked(output: Any, return_dict: bool | None) -> Any:
-    return output.to_tuple() if return_dict is False else output
-
-
-def _token_loss(logits: Tensor, labels: Tensor | None, shift: bool = False) -> Tensor | None:
-    if labels is None:
-        return None
-    if shift:
-        logits, labels = logits[:, :-1], labels[:, 1:]
-    return F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten())
+        return as_asked(BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None), return_dict)
 
 
 class _WithLanguageHead(GptBertPreTrainedModel):
     def __init__(self, config: GptBertConfig) -> None:
         super().__init__(config)
         self.model = GptBertModel(config)
-        self.head = _Head(config)
+        self.head = config.own_classes.get("head", Head)(config)
         self.bias = nn.Parameter(torch.empty(config.vocab_size))
         self.post_init()
 
@@ -321,8 +321,8 @@ class GptBertForMaskedLM(_WithLanguageHead):
     ) -> Any:
         body = self.model(input_ids, attention_mask, causal=False, **kwargs)
         logits = self.predict(body.last_hidden_state)
-        loss = _token_loss(logits, labels, shift=getattr(self.config, "babylm_backend", None) == "mntp")
-        return _as_asked(MaskedLMOutput(loss, logits, body.hidden_states), return_dict)
+        loss = token_loss(logits, labels, shift=getattr(self.config, "babylm_backend", None) == "mntp")
+        return as_asked(MaskedLMOutput(loss, logits, body.hidden_states), return_dict)
 
 
 class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
@@ -347,15 +347,15 @@ class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
             cache = DynamicCache()
         body = self.model(input_ids, attention_mask, position_ids, inputs_embeds, causal=True, cache=cache, **kwargs)
         logits = self.predict(body.last_hidden_state)
-        loss = _token_loss(logits, labels, shift=True)
-        return _as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states), return_dict)
+        loss = token_loss(logits, labels, shift=True)
+        return as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states), return_dict)
 
 
 class GptBertForTokenClassification(GptBertPreTrainedModel):
     def __init__(self, config: GptBertConfig) -> None:
         super().__init__(config)
         self.model = GptBertModel(config)
-        self.head = _Head(config)
+        self.head = config.own_classes.get("head", Head)(config)
         self.classifier = nn.Linear(config.hidden_size, config.num_labels)
         self.post_init()
 
@@ -372,8 +372,8 @@ class GptBertForTokenClassification(GptBertPreTrainedModel):
     ) -> Any:
         body = self.model(input_ids, attention_mask, **kwargs)
         logits = self.predict(body.last_hidden_state)
-        output = TokenClassifierOutput(_token_loss(logits, labels), logits, body.hidden_states)
-        return _as_asked(output, return_dict)
+        output = TokenClassifierOutput(token_loss(logits, labels), logits, body.hidden_states)
+        return as_asked(output, return_dict)
 
 
 class GptBertForSequenceClassification(GptBertPreTrainedModel):
@@ -383,7 +383,7 @@ class GptBertForSequenceClassification(GptBertPreTrainedModel):
         super().__init__(config)
         self.model = GptBertModel(config)
         # Names of their own, so that no pretraining head is loaded into them.
-        self.pooler = _Head(config)
+        self.pooler = Head(config)
         self.score = nn.Linear(config.hidden_size, config.num_labels)
         self.post_init()
 
@@ -396,17 +396,6 @@ class GptBertForSequenceClassification(GptBertPreTrainedModel):
         **kwargs: Any,
     ) -> Any:
         body = self.model(input_ids, attention_mask, **kwargs)
-        hidden = body.last_hidden_state
-        real = hidden.new_ones(hidden.shape[:2]) if attention_mask is None else attention_mask
-        seen = real.long().cumsum(1)
-        chosen = (seen if self.config.is_decoder else seen.clamp(max=1)).argmax(1)
-        logits = self.score(self.pooler(hidden[torch.arange(len(hidden), device=hidden.device), chosen]))
-        loss = None if labels is None else self._loss(logits.float(), labels)
-        return _as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states), return_dict)
-
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if self.config.problem_type == "regression" or self.config.num_labels == 1:
-            return F.mse_loss(logits, labels.float().view_as(logits))
-        if self.config.problem_type == "multi_label_classification" or labels.is_floating_point():
-            return F.binary_cross_entropy_with_logits(logits, labels.float())
-        return F.cross_entropy(logits, labels.flatten())
+        logits = self.score(self.pooler(pooled(body.last_hidden_state, attention_mask, last=self.config.is_decoder)))
+        loss = sequence_loss(logits, labels, self.config)
+        return as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states), return_dict)

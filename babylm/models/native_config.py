@@ -8,6 +8,7 @@ from typing import Any
 
 from babylm.errors import UserError, require
 from babylm.files import read_json
+from babylm.hub import is_hub_id
 
 # What architectures call each size. transformers itself translates the first name for many of them.
 _NAMES = {
@@ -26,7 +27,7 @@ _UNDECLARED = {
 # Facts about the weights that a published config came with, and not about its architecture.
 _DROPPED = (
     *("architectures", "auto_map", "custom_pipelines", "dtype", "torch_dtype", "quantization_config"),
-    *("id2label", "label2id", "task_specific_params", "babylm_backend", "babylm_format_version"),
+    *("id2label", "label2id", "task_specific_params", "babylm_backend", "babylm_format_version", "babylm_code"),
 )
 
 
@@ -46,7 +47,7 @@ def read_settings(source: str) -> tuple[Any, dict[str, Any]]:
         unknown = f"model.config={source} is not a model type, a folder or a model that the Hub would serve."
         unknown += f" Did you mean {close[0]}?" if close else ""
         # Only owner/name is looked up, so that a misspelt type stays off the network.
-        require(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source), unknown)
+        require(is_hub_id(source, needs_owner=True), unknown)
         try:
             settings = PretrainedConfig.get_config_dict(source)[0]
         except OSError:

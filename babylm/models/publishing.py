@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
-from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id
 from torch import Tensor
 
 from babylm.cache import file_digest
 from babylm.console import note, warn
 from babylm.errors import UserError, require
+from babylm.hub import is_hub_id
 from babylm.models.export import write_export
 from babylm.models.loading import is_our_export
 
@@ -43,10 +42,7 @@ def _digests(folder: Path) -> dict[str, str]:
 
 
 def check_repository_name(name: str) -> None:
-    try:
-        validate_repo_id(name)
-    except HFValidationError:
-        raise UserError(f"push_to_hub={name} is not a repository's name. Write owner/name.") from None
+    require(is_hub_id(name), f"push_to_hub={name} is not a repository's name. Write owner/name.")
 
 
 def push(name: str, model: Path, milestones: Path | None, *, private: bool) -> None:

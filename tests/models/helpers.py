@@ -1,6 +1,10 @@
 """Small models and a small tokenizer for the tests of models and exports."""
 
+import importlib
+import inspect
 import itertools
+import sys
+from pathlib import Path
 
 import torch
 from omegaconf import OmegaConf
@@ -11,10 +15,19 @@ from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import prepare
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
 from babylm.models.export import blueprint, write_export
+from babylm.models.plain import Plain
 from babylm.tokenization.recipes import MorfessorBpe
 from babylm.tokenization.vocabulary import Vocabulary
 
 SMALLEST = {"layers": 2, "width": 32, "heads": 2, "feed_forward": 48}
+USER_FOLDERS = [str(Path(__file__).parents[2] / "examples"), str(Path(__file__).with_name("user"))]
+
+
+def users(name):
+    """A class of examples/ or of the folder user/, imported as a user would with that folder on PYTHONPATH."""
+    module, _, attribute = name.rpartition(".")
+    sys.path += [folder for folder in USER_FOLDERS if folder not in sys.path]
+    return getattr(importlib.import_module(module), attribute)
 
 
 def vocabulary(size=60):
@@ -22,7 +35,12 @@ def vocabulary(size=60):
 
 
 def architecture(option, **changes):
-    """An option of the `model` group, built from its YAML file."""
+    """An option of the `model` group, built from its YAML file, or a class of a user's."""
+    if not isinstance(option, str) or "." in option:
+        chosen = users(option) if isinstance(option, str) else option
+        if not issubclass(chosen, torch.nn.Module):
+            return chosen(**changes)
+        return Plain(chosen, {key: changes[key] for key in inspect.signature(chosen).parameters if key in changes})
     return build(OmegaConf.merge(OmegaConf.load(CONF / "model" / f"{option}.yaml"), changes), "model")
 
 

@@ -18,9 +18,13 @@ CASES = {
     "hf-opt": ("hf", True, {"config": "opt"}),
     "hf-roberta": ("hf", False, {"config": "roberta"}),
     "hf-bert-decoder": ("hf", True, {"config": "bert", "overrides": {"is_decoder": True}}),
+    "lstm": ("lstm.Lstm", True, {}),
+    "plain-causal": ("networks.Transformer", True, {}),
+    "plain-bidirectional": ("networks.Transformer", False, {}),
+    "own-block": ("squared_relu.SquaredReluGptBert", False, {}),
 }
 every_model = pytest.mark.parametrize("case", CASES)
-named_models = pytest.mark.parametrize("case", ["gpt_bert-causal", "gpt2", "llama", "deberta"])
+named_models = pytest.mark.parametrize("case", ["gpt_bert-causal", "gpt2", "llama", "deberta", "plain-causal"])
 
 
 def make(case, **more):
@@ -73,9 +77,19 @@ def test_the_head_runs_on_the_scored_positions_only_and_gives_the_logits_of_the_
     ids, positions = token_ids(), torch.tensor([30, 2, 17])
     expected = model.pretrained(input_ids=ids).logits.flatten(0, 1)[positions]
     head, widths = model.pretrained.get_output_embeddings() or model.pretrained.head, []
-    head.register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].shape[:-1].numel()))
+    head.register_forward_hook(lambda _, inputs, output: widths.append(inputs[0].shape[:-1].numel()))
     torch.testing.assert_close(model(ids, None, causal, positions), expected, atol=1e-5, rtol=1e-5)
     assert widths == [3]
+
+
+@every_model
+def test_the_hidden_states_are_those_of_the_headless_model_at_the_scored_positions(case):
+    model, causal = make(case)
+    ids, positions = token_ids(), torch.tensor([30, 2, 17])
+    logits, hidden = model.with_hidden(ids, None, causal, positions)
+    expected = model.pretrained.base_model(input_ids=ids).last_hidden_state.flatten(0, 1)[positions]
+    torch.testing.assert_close(hidden, expected, atol=1e-5, rtol=1e-5)
+    assert torch.equal(logits, model(ids, None, causal, positions)) and hidden.requires_grad and model.width == 32
 
 
 @every_model
@@ -100,7 +114,7 @@ def test_dropout_follows_its_key_and_the_global_seed(case):
     assert 0 < (light - still).norm() < (logits(0.5, 1) - still).norm()
 
 
-@pytest.mark.parametrize("case", ["gpt_bert-bidirectional", "deberta", "hf-roberta"])
+@pytest.mark.parametrize("case", ["gpt_bert-bidirectional", "deberta", "hf-roberta", "plain-bidirectional"])
 def test_the_head_for_replaced_tokens_has_two_named_labels_and_no_idle_parameter(case):
     model, _ = make(case, head="replaced")
     logits = model(token_ids(), None, False, torch.tensor([1, 5, 20]))
@@ -109,7 +123,11 @@ def test_the_head_for_replaced_tokens_has_two_named_labels_and_no_idle_parameter
     assert model.pretrained.config.id2label == {0: "original", 1: "replaced"}
 
 
-@pytest.mark.parametrize(("option", "changes"), [("tiny", {}), ("deberta", {}), ("hf", {"config": "bert"})], ids=str)
+@pytest.mark.parametrize(
+    ("option", "changes"),
+    [("tiny", {}), ("deberta", {}), ("networks.Transformer", {}), ("hf", {"config": "bert"})],
+    ids=str,
+)
 def test_the_generator_for_replaced_tokens_is_smaller(option, changes):
     large = architecture(option, **changes)
     models = [each.build(vocabulary(), 64, attention=large.attention) for each in (large, large.shrunk())]

@@ -77,9 +77,9 @@ def test_an_export_that_fails_its_check_leaves_the_earlier_one(tmp_path, model_a
 
 def test_newer_formats_are_refused(tmp_path, prepared, model_and_plan):
     with pytest.raises(UserError, match="newer babylm"):
-        materialise(model_and_plan[1] | {"format_version": 2}, {})
+        materialise(model_and_plan[1] | {"format_version": 3}, {})
     exported(tmp_path, prepared, "tiny", "mlm")
-    edit_config(tmp_path, babylm_format_version=2)
+    edit_config(tmp_path, babylm_format_version=3)
     with pytest.raises(UserError, match="newer babylm"):
         load_model(tmp_path, "masked")
 

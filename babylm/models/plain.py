@@ -1,0 +1,185 @@
+"""A plain nn.Module as an architecture to train. docs/models.md has the contract."""
+
+import ast
+import inspect
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from babylm.errors import UserError, require
+from babylm.models.base import BIDIRECTIONAL, CAUSAL, REPLACED_LABELS, Head, LanguageModel, halved_sizes
+from babylm.models.probing import agree, disturbed, one_line, probe_mode
+from babylm.tokenization.vocabulary import Vocabulary
+
+# The constructor gets those of these that it declares. `outputs` is vocab_size, or 2 for replaced token detection.
+SUPPLIED = ("vocab_size", "outputs", "max_seq_len", "pad_id", "bos_id", "eos_id", "mask_id")
+_KINDS = {"causal": CAUSAL, "bidirectional": BIDIRECTIONAL, "both": CAUSAL | BIDIRECTIONAL}
+
+
+@dataclass(frozen=True)
+class Plain:
+    """`settings` are the other arguments of `network`'s constructor."""
+
+    network: type[nn.Module]
+    settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        name, declared = self.network.__name__, inspect.signature(self.network.forward).parameters
+        require(
+            "bidirectional" not in self.attention or "attention_mask" in declared,
+            f"{name} sees later tokens, and so would see padding. Give its forward the argument attention_mask.",
+        )
+        require(
+            len(self.attention) == 1 or "causal" in declared,
+            f"{name} gives both kinds of attention. Give its forward the argument causal, which says which is wanted.",
+        )
+        for key, value in self.settings.items():
+            require(key not in SUPPLIED, f"model.{key} comes from the tokenizer or the data: remove it.")
+            require(
+                _is_literal(value),
+                f"model.{key} is a {type(value).__name__}, which an export cannot store. "
+                "Use numbers, text, lists and dictionaries.",
+            )
+
+    @property
+    def attention(self) -> frozenset[str]:
+        kind = getattr(self.network, "attention_kind", "causal")
+        require(
+            isinstance(kind, str) and kind in _KINDS,
+            f'{self.network.__name__}.attention_kind is {kind!r}. It should be "causal", "bidirectional" or "both".',
+        )
+        return _KINDS[kind]
+
+    def build(
+        self, vocabulary: Vocabulary, max_seq_len: int, *, attention: frozenset[str], head: Head = "tokens"
+    ) -> LanguageModel:
+        # Importing transformers takes seconds, and a mistake in the settings should be reported sooner.
+        from babylm.models import modeling_plain as modeling
+
+        name, declared = self.network.__name__, inspect.signature(self.network).parameters
+        require(
+            attention <= self.attention,
+            f"{name} gives only {min(self.attention)} attention. Choose another objective, or set its attention_kind.",
+        )
+        require(
+            head == "tokens" or "outputs" in declared,
+            f"objective=rtd needs two logits a token from {name}. Give its constructor the argument outputs, "
+            "the size of its head.",
+        )
+        outputs = vocabulary.size if head == "tokens" else len(REPLACED_LABELS)
+        ids = (vocabulary.pad_id, vocabulary.bos_id, vocabulary.eos_id, vocabulary.mask_id)
+        supplied = zip(SUPPLIED, (vocabulary.size, outputs, max_seq_len, *ids), strict=True)
+        config: Any = modeling.PlainConfig(
+            arguments=repr({key: value for key, value in supplied if key in declared} | self.settings),
+            vocab_size=vocabulary.size,
+            is_decoder=attention == CAUSAL,
+            bos_token_id=vocabulary.bos_id,
+            eos_token_id=vocabulary.eos_id,
+            pad_token_id=vocabulary.pad_id,
+        )
+        config.own_classes, config.attention_kinds = {"network": self.network}, sorted(self.attention)
+        chosen: Any = modeling.PlainForCausalLM if attention == CAUSAL else modeling.PlainForMaskedLM
+        if head == "replaced":
+            chosen, config.id2label = modeling.PlainForTokenClassification, dict(REPLACED_LABELS)
+            config.label2id = {label: index for index, label in REPLACED_LABELS.items()}
+        model = _PlainLanguageModel(chosen(config))
+        body = model.pretrained.model
+        limit = getattr(body.network, "max_length", max_seq_len if "max_seq_len" in declared else None)
+        require(
+            not limit or max_seq_len <= limit, f"Rows of {max_seq_len} tokens do not fit {name}.max_length={limit}."
+        )
+        require(next(model.parameters(), None) is not None, f"{name} has no parameters to train.")
+        config.max_position_embeddings = limit
+        _probe(body, vocabulary, min(5, max_seq_len), outputs, attention)
+        return model.train()
+
+    def shrunk(self) -> "Plain":
+        """Halves the sizes if they have the names of GPT-BERT's, or else `layers` alone."""
+        defaults = {key: each.default for key, each in inspect.signature(self.network).parameters.items()}
+        sizes: Any = {key: (defaults | self.settings).get(key) for key in ("layers", "width", "heads", "feed_forward")}
+        if all(isinstance(size, int) for size in sizes.values()):
+            return Plain(self.network, self.settings | halved_sizes(**sizes))
+        fewer = {"layers": max(1, sizes["layers"] // 2)} if isinstance(sizes["layers"], int) else {}
+        return Plain(self.network, self.settings | fewer)
+
+
+def _is_literal(value: Any) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == value)
+    except (ValueError, SyntaxError):
+        return False
+
+
+def _probe(body: Any, vocabulary: Vocabulary, length: int, outputs: int, attention: frozenset[str]) -> None:
+    """Check what the network returns, and note in its config what its head allows."""
+    name, head, config = type(body.network).__name__, getattr(body.network, "head", None), body.config
+    ids = (vocabulary.size - 1 - torch.arange(3 * length).view(3, length)) % vocabulary.size
+    kinds, read = [kind == "causal" for kind in sorted(attention)], []
+    with probe_mode(body), disturbed(body):
+        watch = head.register_forward_pre_hook(lambda _, x: read.append(x)) if isinstance(head, nn.Module) else None
+        with watch or nullcontext():
+            whole = [_checked_logits(body, name, ids, causal, outputs) for causal in kinds]
+        state = read[0][0] if len(read) == len(kinds) and read[0] else None
+        if not (isinstance(state, Tensor) and state.dim() == 3 and state.shape[:2] == ids.shape):
+            return
+        config.hidden_size, config.narrows = state.shape[2], True
+        # Out of order, so that a head that looks at its neighbours or its place shows itself.
+        positions = torch.tensor([ids.numel() - 1, 1, length, 0])
+        try:
+            narrowed = [body.run(ids, None, causal, positions)[0] for causal in kinds]
+            config.narrows = all(agree(a, b.flatten(0, 1)[positions]) for a, b in zip(narrowed, whole, strict=True))
+        except Exception:
+            # A network may reject the shortcut in any way it likes.
+            config.narrows = False
+
+
+def _checked_logits(body: Any, name: str, ids: Tensor, causal: bool, outputs: int) -> Tensor:
+    try:
+        logits = body.call(ids, None, causal)
+    except Exception as error:
+        raise UserError(f"{name}.forward fails on input_ids of shape {list(ids.shape)}: {one_line(error)}.") from error
+    wanted = [*ids.shape, outputs]
+    if not (isinstance(logits, Tensor) and logits.is_floating_point() and list(logits.shape) == wanted):
+        found = f"{logits.dtype} {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise UserError(
+            f"{name}.forward should return one tensor of logits [rows, length, outputs], here {wanted}, "
+            f"but returned {found}."
+        )
+    return logits
+
+
+class _PlainLanguageModel(LanguageModel):
+    _is_compiled = False
+
+    @property
+    def width(self) -> int | None:
+        return self.pretrained.config.hidden_size
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        positions: Tensor | None,
+    ) -> Tensor:
+        with torch.compiler.set_stance("force_eager") if self._is_compiled and not self.training else nullcontext():
+            logits, hidden = self.pretrained.model.run(input_ids, attention_mask, causal, positions)
+        self.offer_hidden(hidden)
+        return logits
+
+    def compile_body(self) -> None:
+        """Block by block: equal blocks share one graph, and the head keeps its changing number of positions."""
+        network = self.pretrained.model.network
+        for block in _blocks(network, getattr(network, "head", None)):
+            block.compile(dynamic=False)
+            self._is_compiled = True
+
+
+def _blocks(module: nn.Module, head: nn.Module | None) -> Iterator[nn.Module]:
+    for child in module.children():
+        if child is not head:
+            yield from child if isinstance(child, nn.ModuleList | nn.Sequential) else _blocks(child, head)

@@ -1,0 +1,4 @@
+_target_: lstm.Lstm
+width: 256
+layers: 2
+dropout: 0.1
