@@ -17,18 +17,18 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def _speaks() -> bool:
+def is_first_rank() -> bool:
     return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
 
 
 def note(message: str) -> None:
     """Print a line, on the first rank only."""
-    if _speaks():
+    if is_first_rank():
         console.print(printable(message), soft_wrap=True)
 
 
 def warn(message: str) -> None:
-    if _speaks():
+    if is_first_rank():
         error_console.print(f"Warning: {printable(message)}", style="yellow", soft_wrap=True)
 
 
@@ -42,5 +42,5 @@ def progress_bar() -> Progress:
         console=error_console,
         transient=True,
         refresh_per_second=4,
-        disable=not (_speaks() and error_console.is_terminal),
+        disable=not (is_first_rank() and error_console.is_terminal),
     )

@@ -1,4 +1,4 @@
-"""The error that stands for a user's mistake."""
+"""The errors that end a command without being bugs."""
 
 
 class UserError(ValueError):
@@ -8,3 +8,11 @@ class UserError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, which has been saved."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal

@@ -1,23 +1,25 @@
 """python -m babylm.prepare: fills the cache, and shows what training would see."""
 
+from typing import TYPE_CHECKING
+
 from omegaconf import DictConfig
 
-from babylm.cli.command import command
+from babylm.cli.command import command, library_call
+
+if TYPE_CHECKING:
+    from babylm.data.preparation import Prepared
 
 
-@command("prepare")
-def main(config: DictConfig) -> None:
-    from babylm.cli.data import build_data_module
-    from babylm.config.building import convert
+@library_call
+def prepare(config: DictConfig) -> "Prepared":
+    from babylm.config.building import plain
+    from babylm.config.data import build_data_module, build_tasks
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
-    from babylm.evaluation.tasks import load_tasks
 
     data = build_data_module(config)
     # Read first, so that a mistake in them does not wait for Morfessor.
-    eval_data = convert(config.eval_data, str | None, "eval_data") or data.corpus.eval_data
-    encoding = convert(config.eval_encoding, str | None, "eval_encoding")
-    tasks = load_tasks(eval_data, data.cache_root, encoding=encoding) if eval_data else []
+    tasks = build_tasks(plain(config), data)
 
     prepared = data.prepared
     show_sizes(prepared, data.source_shares())
@@ -27,7 +29,10 @@ def main(config: DictConfig) -> None:
     note(f"\nTokenizer:        {prepared.tokenizer_folder}")
     note(f"Training store:   {prepared.train.folder}")
     note(f"Validation store: {prepared.valid.folder}")
+    return prepared
 
+
+main = command("prepare")(prepare)
 
 if __name__ == "__main__":
     main()

@@ -2,35 +2,41 @@
 
 import functools
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from babylm.cli.command import CONF, command
+from babylm.cli.command import command, library_call
+from babylm.cli.sweeps import asked_of_sweep
+from babylm.config import CONF
 from babylm.config.building import checked
 from babylm.console import warn
 from babylm.errors import UserError
-from babylm.reporting.runs import read_yaml
+from babylm.files import read_yaml
 from babylm.reporting.settings import as_text
 from babylm.trees import flatten
+
+if TYPE_CHECKING:
+    from babylm.reporting.comparison import Comparison
 
 Value = str | int | float | bool | None
 
 
-@command("report")
-def main(config: DictConfig) -> None:
-    checked(_report, config, "")
+@library_call
+def report(config: DictConfig) -> "Comparison":
+    return checked(_report, config, "")
 
 
-def _report(runs: str | list[str], baseline: Value | list[Value], output_dir: str | None) -> None:
+def _report(runs: str | list[str], baseline: Value | list[Value], output_dir: str | None) -> Any:
     from babylm.reporting.sweep_report import write_sweep_report
 
     folders = [Path(folder).expanduser() for folder in (runs if isinstance(runs, list) else [runs])]
     terms = baseline if isinstance(baseline, list) else [] if baseline is None else [baseline]
     swept = _swept_values(folders[0] / "multirun.yaml") if folders else {}
-    write_sweep_report(
+    return write_sweep_report(
         folders,
         Path(output_dir).expanduser() if output_dir else None,
         [as_text(term) for term in terms],
@@ -61,10 +67,7 @@ def _swept_values(path: Path) -> dict[str, list[str]]:
     if not path.is_file():
         return {}
     try:
-        hydra = read_yaml(path)["hydra"]
-        params = hydra.get("sweeper", {}).get("params") or {}
-        asked = [*(f"{key}={values}" for key, values in params.items()), *hydra["overrides"]["task"]]
-        overrides = OverridesParser.create().parse_overrides(asked)
+        overrides = OverridesParser.create().parse_overrides(asked_of_sweep(path.parent))
     except (UserError, HydraException, KeyError, TypeError):
         warn(f"{path} cannot be read, so the baseline may not be the sweep's first setting.")
         return {}
@@ -74,6 +77,8 @@ def _swept_values(path: Path) -> dict[str, list[str]]:
         if isinstance(override.value(), ChoiceSweep | RangeSweep)
     }
 
+
+main = command("report")(report)
 
 if __name__ == "__main__":
     main()

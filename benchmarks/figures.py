@@ -12,7 +12,7 @@ import yaml
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from babylm.cli.data import build_data_module
+from babylm.config.data import build_data_module
 from babylm.files import read_json
 from babylm.tokenization.loading import load_tokenizer
 from babylm.training.checkpoint import read_checkpoint
@@ -42,7 +42,7 @@ def amlm(run: RunFolder) -> None:
     axes.axhline(entropy, color="black", linestyle=":", label="unigram entropy")
     save(axes, "real_run")
 
-    counts = build_data_module(yaml.safe_load(run.config.read_text())).prepared.train.counts
+    counts = build_data_module(run.read_config()).prepared.train.counts
     weights, seen = read_checkpoint(run.checkpoint)["masker"]["table"].numpy(), counts > 0
     axes = new_axes("count in the training text", "AMLM weight")
     axes.scatter(counts[seen], weights[seen], s=5, alpha=0.4, linewidths=0, label="a token type")
@@ -60,7 +60,7 @@ def objectives(sweep: Path) -> None:
     scores: dict[str, dict[str, float]] = {}
     for summary in sorted(sweep.glob("*/summary.json")):
         run = RunFolder(summary.parent)
-        choices = yaml.safe_load(run.config.read_text())["choices"]
+        choices = run.read_config()["choices"]
         lines = (run.evaluation / "items.jsonl").read_text().splitlines()
         on_order = [item["correct"] for item in map(yaml.safe_load, lines) if item["subtask"].startswith("order_")]
         score = scores.setdefault(choices["shuffle"], {})[choices["objective"]] = 100 * float(np.mean(on_order))

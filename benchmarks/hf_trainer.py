@@ -16,9 +16,8 @@ import transformers
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn import functional as F
 
-from babylm.cli.pretraining import PretrainingJob
 from benchmarks.harness import Figure, device, show
-from benchmarks.jobs import real_job
+from benchmarks.jobs import real_run, untrained
 
 STEPS, WARMUP = (200, 50) if device() == "cuda" else (16, 3)
 ROWS, LENGTH, MASK_RATE, ROUNDS = 32, 128, 0.15, 3
@@ -42,13 +41,16 @@ class _Clock(transformers.TrainerCallback):
         return ROWS * LENGTH / statistics.median(b - a for a, b in pairwise(self.ends[WARMUP:]))
 
 
-def _compare(job: PretrainingJob, causal: bool) -> tuple[float, float]:
+def _compare(settings: list[str], causal: bool) -> tuple[float, float]:
     """Tokens a second, ours and the Trainer's."""
-    ours: Any = job.module.model
+    module = untrained(*settings)
+    ours: Any = module.model.cpu()
     native = type(ours.pretrained)(type(ours.pretrained.config).from_dict(ours.pretrained.config.to_dict()))
     native.load_state_dict(ours.pretrained.state_dict())
-    rows = [{"input_ids": row} for step in range(STEPS) for row in job.data.batch_at(step, STEPS).tokens]
-    collator = transformers.DataCollatorForLanguageModeling(job.tokenizer, not causal, mlm_probability=MASK_RATE)
+    rows = [{"input_ids": row} for step in range(STEPS) for row in module.data.batch_at(step, STEPS).tokens]
+    collator = transformers.DataCollatorForLanguageModeling(
+        module.data.loaded_tokenizer, not causal, mlm_probability=MASK_RATE
+    )
 
     batch = collator(rows[:4])
     targets = (F.pad(batch["labels"][:, 1:], (0, 1), value=-100) if causal else batch["labels"]).flatten()
@@ -58,10 +60,14 @@ def _compare(job: PretrainingJob, causal: bool) -> tuple[float, float]:
         torch.testing.assert_close(loss, native.eval()(**batch).loss)
 
     our_clock, their_clock = _Clock(), _Clock()
-    callbacks = [*job.callbacks(), LambdaCallback(on_train_batch_end=our_clock.on_step_end)]
-    job.run.fit(job.module, job.data, job.data.prepared.fingerprint, callbacks)
+    with real_run(*settings, callbacks=[LambdaCallback(on_train_batch_end=our_clock.on_step_end)]) as result:
+        _train_natively(native, collator, rows, their_clock, str(result.run_dir / "trainer"))
+    return our_clock.tokens_per_second, their_clock.tokens_per_second
+
+
+def _train_natively(native: Any, collator: Any, rows: list[Any], clock: _Clock, folder: str) -> None:
     arguments = transformers.TrainingArguments(
-        output_dir=str(job.run.folder.path / "trainer"),
+        output_dir=folder,
         max_steps=STEPS,
         per_device_train_batch_size=ROWS,
         learning_rate=1e-3,
@@ -72,16 +78,13 @@ def _compare(job: PretrainingJob, causal: bool) -> tuple[float, float]:
         disable_tqdm=True,
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)
-    transformers.Trainer(native, arguments, collator, rows, callbacks=[their_clock]).train()
-    return our_clock.tokens_per_second, their_clock.tokens_per_second
+    transformers.Trainer(native, arguments, collator, rows, callbacks=[clock]).train()
 
 
 def measure() -> Iterator[Figure]:
     for model, objective, target in [("deberta", "mlm", 1.3), ("gpt2", "clm", 1.0)]:
-        rounds = []
-        for _ in range(ROUNDS):
-            with real_job(f"model={model}", f"objective={objective}", *SETTINGS) as job:
-                rounds.append(_compare(job, causal=objective == "clm"))
+        settings = [f"model={model}", f"objective={objective}", *SETTINGS]
+        rounds = [_compare(settings, causal=objective == "clm") for _ in range(ROUNDS)]
         fast, slow = map(statistics.median, zip(*rounds, strict=True))
         detail = f"{fast:,.0f} against {slow:,.0f} tokens/s"
         yield Figure(f"Training `model={model}`, against `Trainer`", fast / slow, detail, at_least=target)

@@ -1,18 +1,23 @@
-"""Training jobs as the command builds them, for benchmarks that look inside one."""
+"""Runs on the real text, for benchmarks that look inside one."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 
-from hydra import compose, initialize_config_dir
+from lightning import Callback
+from lightning.pytorch.callbacks import LambdaCallback
 
-from babylm.cli.command import CONF
-from babylm.cli.job import build_run
-from babylm.cli.pretraining import PretrainingJob
-from babylm.config.building import plain
+from babylm import load_config
 from babylm.models.cpu import tune_cpu
+from babylm.train import train
+from babylm.training.pretraining import PretrainingModule
+from babylm.training.run_folder import Result
 from benchmarks.harness import real_data
+
+
+class _Built(BaseException):
+    pass
 
 
 def real_text() -> list[str]:
@@ -24,13 +29,21 @@ def real_text() -> list[str]:
 
 
 @contextmanager
-def real_job(*overrides: str) -> Iterator[PretrainingJob]:
-    """A prepared job on the real text, in a temporary run folder, with its output hidden."""
-    tune_cpu()
+def real_run(*overrides: str, callbacks: Sequence[Callback] = ()) -> Iterator[Result]:
+    """A finished run in a temporary folder, with its output hidden."""
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-        with initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = compose("train", [*real_text(), f"run_dir={folder}", "logger=none", *overrides])
-        config = plain(composed) | {"sweep": None, "choices": {}}
-        job = PretrainingJob(config, build_run(config))
-        job.prepare()
-        yield job
+        yield train(load_config("train", [*real_text(), f"run_dir={folder}", "logger=none", *overrides]), callbacks)
+
+
+def untrained(*overrides: str) -> PretrainingModule:
+    """The module of that run before its first step, in a process that is tuned as the run's would be."""
+    modules = []
+
+    def leave(_trainer: object, module: PretrainingModule) -> None:
+        modules.append(module)
+        raise _Built
+
+    with suppress(_Built), real_run(*overrides, callbacks=[LambdaCallback(on_fit_start=leave)]):
+        pass
+    tune_cpu()
+    return modules[0]

@@ -14,7 +14,7 @@ from babylm.objectives.base import NO_TARGET, Step
 from babylm.objectives.mlm import Mlm
 from babylm.tokenization.vocabulary import Vocabulary
 from benchmarks.harness import Figure, device, race, show
-from benchmarks.jobs import real_job
+from benchmarks.jobs import real_run, untrained
 
 RATE = 0.3
 
@@ -42,12 +42,14 @@ def loop_over_tokens(
 
 
 def measure() -> Iterator[Figure]:
-    with real_job("masking=amlm", "data.batch_size=128", "trainer.max_steps=8", "validation.max_tokens=128") as job:
-        host_tokens, vocabulary = job.data.batch_at(0, 8).tokens, job.data.prepared.vocabulary
-        step_seconds = host_tokens.numel() / job.train()["train/tokens_per_s"]
+    settings = ("masking=amlm", "data.batch_size=128", "trainer.max_steps=8", "validation.max_tokens=128")
+    data = untrained(*settings).data
+    host_tokens, vocabulary = data.batch_at(0, 8).tokens, data.prepared.vocabulary
+    with real_run(*settings) as result:
+        step_seconds = host_tokens.numel() / result.summary["train/tokens_per_s"]
     tokens, masker, corruption = host_tokens.to(device()), AmlmMasker(), Corruption(vocabulary, device())
     masker.setup(torch.zeros(vocabulary.size, dtype=torch.long, device=device()), RATE)
-    collator = DataCollatorForLanguageModeling(job.tokenizer, mlm_probability=RATE)
+    collator = DataCollatorForLanguageModeling(data.loaded_tokenizer, mlm_probability=RATE)
     rows = [{"input_ids": row} for row in host_tokens.tolist()]
 
     def ours() -> torch.Tensor:

@@ -1,8 +1,8 @@
-# Shared by every command: Hydra leaves no files of its own, and prints nothing.
+# Shared by every command: Hydra leaves no files of its own, and leaves logging as it is.
 defaults:
   - _self_
-  - override hydra/job_logging: disabled
-  - override hydra/hydra_logging: disabled
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 hydra:
   output_subdir: null

@@ -10,4 +10,9 @@ cache_dir: null  # the user's cache folder
 
 hydra:
   help:
-    header: Tokenizes a corpus into the cache, and shows what training would see.
+    header: |-
+      Examples:
+        python -m babylm.prepare data.train=corpus/
+        python -m babylm.prepare data=strict_small tokenizer=bpe tokenizer.vocab_size=8192
+
+      Tokenizes a corpus into the cache, and shows what training would see.

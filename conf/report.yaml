@@ -8,6 +8,9 @@ output_dir: null  # null is the folder of the runs
 
 hydra:
   help:
-    header: |
+    header: |-
+      Examples:
+        python -m babylm.report runs=multirun/masking
+        python -m babylm.report runs=[multirun/first,multirun/second] baseline=standard
+
       Compares runs: finds the settings that vary, groups the seeds, and says which differences are more than noise.
-      Example: python -m babylm.report runs=multirun/masking baseline=standard

@@ -3,6 +3,7 @@ defaults:
   - optimizer: adamw
   - optional speech: ${optimizer}
   - logger: wandb
+  - callbacks: none
   - _self_
 
 data:
@@ -74,4 +75,9 @@ schedule:
 
 hydra:
   help:
-    header: Train one model on speech and on parallel text, for recognition and translation.
+    header: |-
+      Examples:
+        python -m babylm.speech.train data.train=train.tsv data.valid=valid.tsv
+        python -m babylm.speech.train data.train=train.tsv data.parallel_text_data=text/ data.langpairs=[en-de]
+
+      Train one model on speech and on parallel text, for recognition and translation.

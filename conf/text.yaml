@@ -11,7 +11,7 @@ data:
   sampling_alpha: 1.0  # under 1 evens out the sources
   max_seq_len: 128
   seq_len_schedule: []  # shorter rows first, such as [[32,0.5],[64,0.8]]: [length, until this share of the run]
-  batch_size: ${if_demo:16,32}  # rows of max_seq_len in a step, over all devices
+  batch_size: ${usually:32}  # rows of max_seq_len in a step, over all devices
   micro_batch_size: null  # rows in one forward pass; changes memory, not results
   num_workers: 0
 

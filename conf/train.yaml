@@ -11,6 +11,7 @@ defaults:
   - model: tiny
   - optimizer: muon
   - logger: wandb
+  - callbacks: none
   - experiment: null
 
 masking:
@@ -18,15 +19,16 @@ masking:
   mask_ratio_end: 0.15  # at the last
   amlm_update_interval: null  # set by the adaptive strategies; here so that one sweep can mix them with others
 
+check: false  # true only tests the model, the masker and the objective, in seconds
 z_loss: 0.0  # the weight of each scored position's squared log-sum-exp
 ema_decay: null  # such as 0.999: validate and export a moving average of the weights
 
 trainer:
-  max_epochs: ${if_demo:2,10}
+  max_epochs: ${usually:10}
   compile: auto  # on a GPU, when all rows are full
 
 validation:
-  at_start: ${if_demo:true,false}
+  at_start: ${usually:false}
   max_tokens: 32768  # a fixed sample of the validation text
 
 evaluation:
@@ -37,6 +39,12 @@ evaluation:
 hydra:
   help:
     header: |-
+      Examples:
+        python -m babylm.train masking=amlm objective=gpt_bert
+        python -m babylm.train data.train=corpus/ eval_data=babylm_fast callbacks=early_stopping
+        python -m babylm.train -m masking=standard,amlm seed=1,2,3 run_dir=multirun/masking
+        python -m babylm.train --config-dir my_conf model=my_model objective=clm check=true
+
       Prepares a corpus, trains a language model, scores it and exports it.
 
       == Groups (choose with group=option) ==

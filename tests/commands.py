@@ -1,9 +1,12 @@
-"""Runs the commands as real processes.
+"""Runs the commands as real processes (`run`), or their command lines in this one (`call`).
 
 Importing torch, Lightning and transformers takes longer than most test runs, so the processes are forked from
 a server that has imported them once.
 """
 
+import contextlib
+import importlib
+import io
 import multiprocessing
 import os
 import runpy
@@ -11,6 +14,10 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
+
+from babylm.process import process_restored
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -88,3 +95,22 @@ class Running:
 
 def run(module, *arguments, cwd, env=None):
     return Running(module, *arguments, cwd=cwd, env=env).wait()
+
+
+def call(module, *arguments, cwd, env=None):
+    """As `run`, for what needs no process of its own. A bug is raised, not printed."""
+    stdout, stderr, status = io.StringIO(), io.StringIO(), 0
+    with process_restored(), pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", [module, *map(str, arguments)])
+        patch.setattr(sys, "path", [str(cwd), *sys.path])
+        os.environ.update(env or {})
+        try:
+            with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+                importlib.import_module(module).main()
+        except SystemExit as end:
+            status = end.code
+    if isinstance(status, str):
+        print(status, file=stderr)
+        status = 1
+    return Finished(status, stdout.getvalue(), stderr.getvalue())

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 # Tests run side by side, and several threads each would only get in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["COLUMNS"] = "200"
 os.environ["WANDB_MODE"] = "offline"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

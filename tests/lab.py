@@ -1,17 +1,37 @@
 """A small corpus, a warm cache, and settings under which a run takes a moment."""
 
+import contextlib
 import json
 import socket
 
+import lightning
 import torch
-from hydra import compose, initialize_config_dir
 
-from babylm.cli.command import CONF
-from babylm.cli.job import build_run
-from babylm.cli.pretraining import PretrainingJob
-from babylm.config.building import plain
+from babylm import load_config
+from babylm.config import CONF
+from babylm.config.data import build_data_module
 from babylm.corpus.demo import write_demo
+from babylm.train import train
 from tests import commands
+
+
+class _Enough(BaseException):
+    pass
+
+
+class _Leave(lightning.Callback):
+    """Ends `train` once it has fitted, or is about to, and keeps its module."""
+
+    def __init__(self, fits):
+        self._fits = fits
+
+    def on_fit_start(self, trainer, module):
+        self.module = module
+        if not self._fits:
+            raise _Enough
+
+    def on_fit_end(self, trainer, module):
+        raise _Enough
 
 
 class Lab:
@@ -44,22 +64,32 @@ class Lab:
     def run(self, *overrides, env=None):
         return self.start(*overrides, env=env).wait()
 
-    def job(self, folder, *overrides):
-        """The job of these settings, prepared, in this process."""
-        with initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = compose("train", self.settings(f"run_dir={folder}", *overrides))
-        chosen = dict(override.split("=", 1) for override in overrides)
-        config = plain(composed) | {"sweep": None, "choices": chosen}
-        job = PretrainingJob(config, build_run(config))
-        job.prepare()
-        return job
+    def call(self, *overrides, env=None):
+        """The command line, in this process."""
+        return commands.call("babylm.train", *self.settings(*overrides), cwd=self.root, env=env)
+
+    def config(self, folder, *overrides, config_dir=None):
+        return load_config("train", self.settings(f"run_dir={folder}", *overrides), config_dir)
+
+    def whole(self, folder, *overrides, config_dir=None, **objects):
+        """The result of a whole run in this process."""
+        return train(self.config(folder, *overrides, config_dir=config_dir), **objects)
+
+    def data(self, *overrides):
+        return build_data_module(load_config("train", self.settings(*overrides)))
+
+    def module(self, folder, *overrides):
+        """The module of these settings, untrained."""
+        return self._until(_Leave(fits=False), folder, overrides)
 
     def fit(self, folder, *overrides, callbacks=()):
-        """Train in this process, without export and report. Return the job and the logged steps."""
-        job = self.job(folder, *overrides)
-        folder.mkdir(parents=True, exist_ok=True)
-        job.run.fit(job.module, job.data, job.data.prepared.fingerprint, [*job.callbacks(), *callbacks])
-        return job, read_metrics(folder)[1:]
+        """Train in this process, without export and report. Return the module and the logged steps."""
+        return self._until(_Leave(fits=True), folder, overrides, callbacks), read_metrics(folder)[1:]
+
+    def _until(self, leave, folder, overrides, callbacks=()):
+        with contextlib.suppress(_Enough):
+            self.whole(folder, *overrides, callbacks=[*callbacks, leave])
+        return leave.module
 
 
 def read_metrics(folder):
@@ -72,6 +102,10 @@ def read_summary(folder):
 
 def read_last(folder):
     return torch.load(folder / "checkpoints/last.ckpt", weights_only=True)
+
+
+def without_speed(folder):
+    return [{key: value for key, value in row.items() if key != "train/tokens_per_s"} for row in read_metrics(folder)]
 
 
 def column(rows, name):

@@ -3,9 +3,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hydra import compose, initialize_config_dir
 
-from babylm.cli.command import CONF
+from babylm import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "multirun/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,8 +22,7 @@ def commands(page):
 def test_every_command_in_the_manual_names_settings_that_exist(name, arguments):
     if "-m" in arguments:
         arguments = [argument.partition(",")[0] for argument in arguments if argument != "-m"]
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        assert compose(name, arguments)  # raises for an unknown key or option
+    assert load_config(name, arguments)  # raises for an unknown key or option
 
 
 def anchors(page):

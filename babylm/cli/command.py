@@ -1,52 +1,85 @@
-"""Turns a function into a Hydra command whose user errors are one line and a non-zero exit."""
+"""A command has two faces: a function that raises UserError, and a Hydra application that prints one line."""
 
-import difflib
-import errno
 import functools
 import io
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import hydra
-from hydra.errors import (
-    HydraException,
-    MissingConfigException,
-    OverrideParseException,
-)
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf import DictConfig, open_dict
 
+from babylm import __version__
 from babylm.cli.help import help_text
-from babylm.cli.resolvers import register_resolvers
 from babylm.cli.sweeps import in_sweep
 from babylm.config import CONF
-from babylm.console import printable
-from babylm.errors import UserError
-from babylm.trees import flatten
+from babylm.config.composing import chosen_options, compose_with_hydra
+from babylm.config.errors import explain
+from babylm.config.resolvers import register_resolvers
+from babylm.console import note
+from babylm.errors import Interrupted, UserError, require
+from babylm.process import process_restored
 
-Task = Callable[[DictConfig], None]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+COMMANDS = {
+    "train": "prepare a corpus, train a language model, export it and score it",
+    "prepare": "tokenize a corpus into the cache, and show what training would see",
+    "evaluate": "score a run or any Hugging Face model",
+    "report": "compare runs, and say which differences are more than noise",
+    "export": "turn a checkpoint into a Hugging Face folder",
+    "counts": "write how often each token occurs",
+    "curate": "filter and sample instruction data",
+    "speech.train": "train one model on speech and parallel text",
+    "speech.transcribe": "recognise or translate with such a model",
+}
+_RUNNING_FLAGS = ("-m", "--multirun", "-cd", "-cn", "-cp", "--config-")
 
 # On import, because a launcher's workers resolve the config without running the command.
 register_resolvers()
 
 
-def command(config_name: str) -> Callable[[Task], Callable[[], None]]:
-    """Decorate the `main` of an entry point. Import torch inside it, so that `--help` stays instant."""
+def load_config(name: str, overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:
+    """The config of a command, such as "train". `config_dir` adds your own options, as --config-dir does."""
+    file = name.replace(".", "_")
+    require(file.replace("_", ".") in COMMANDS, f"{name} is not a command. Choose from: {', '.join(COMMANDS)}.")
+    require(not isinstance(overrides, str), f"overrides is a list of settings: write [{overrides!r}].")
+    require(config_dir is None or Path(config_dir).expanduser().is_dir(), f"config_dir={config_dir} is not a folder.")
+    with _errors_as_user_errors(file):
+        config = compose_with_hydra(file, overrides, config_dir)
+    with open_dict(config):
+        if "run_dir" in config:
+            config.choices = chosen_options(config.hydra)
+        del config["hydra"]
+    return config
 
-    def decorate(task: Task) -> Callable[[], None]:
+
+def library_call(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a command's function: it leaves the process as it was, and a mistake is a UserError."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with process_restored(), _errors_as_user_errors():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def command(config_name: str) -> Callable[[Callable[[DictConfig], Any]], Callable[[], None]]:
+    """Make the `main` of an entry point. Import torch inside the task, so that `--help` stays instant."""
+
+    def decorate(task: Callable[[DictConfig], Any]) -> Callable[[], None]:
         @functools.wraps(task)
-        def job(config: DictConfig) -> None:
+        def job(config: DictConfig) -> Any:
             # Leaving from in here keeps Hydra from adding a line of its own. A sweep has to go on, though.
             with nullcontext() if in_sweep() else _errors_as_messages(config_name):
-                task(config)
+                return task(config)
 
-        application = hydra.main(config_path=str(CONF), config_name=config_name, version_base="1.3")(job)
-
-        @functools.wraps(task)
-        def run() -> None:
+        def main() -> None:
             # Hydra then leaves the reporting of errors to us.
             os.environ["HYDRA_FULL_ERROR"] = "1"
             os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -58,19 +91,45 @@ def command(config_name: str) -> Callable[[Task], Callable[[], None]]:
             flags = [argument for argument in sys.argv[1:] if argument.startswith("-")]
             with _errors_as_messages(config_name):
                 if flags in (["--help"], ["-h"]):
-                    sys.stdout.write(help_text(CONF, config_name, [word for word in sys.argv[1:] if word not in flags]))
-                else:
-                    application()
+                    sys.stdout.write(help_text(config_name, [word for word in sys.argv[1:] if word not in flags]))
+                    return
+                _refuse_dashed_settings(flags)
+                if all(flag.startswith(_RUNNING_FLAGS) for flag in flags):
+                    note(f"babylm {__version__}: {config_name.replace('_', '.')}")
+                hydra.main(config_path=str(CONF), config_name=config_name, version_base="1.3")(job)()
 
-        return run
+        return main
 
     return decorate
+
+
+def _refuse_dashed_settings(flags: list[str]) -> None:
+    for flag in flags:
+        require(
+            "=" not in flag or flag.startswith((*_RUNNING_FLAGS, "--cfg=", "--package=", "--info=")),
+            f"{flag} is not a flag. Leave out the dashes: {flag.lstrip('-')}. In a W&B sweep, end the command "
+            "with ${args_no_hyphens}.",
+        )
+
+
+@contextmanager
+def _errors_as_user_errors(config_name: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if (message := explain(error, config_name)) is None:
+            raise
+        raise UserError(message) from error
 
 
 @contextmanager
 def _errors_as_messages(config_name: str) -> Iterator[None]:
     try:
         yield
+    except Interrupted as interruption:
+        sys.exit(128 + interruption.signal)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
@@ -79,48 +138,3 @@ def _errors_as_messages(config_name: str) -> Iterator[None]:
         if message is None or os.environ.get("BABYLM_TRACEBACK") == "1":
             raise
         sys.exit(f"Error: {message}")
-
-
-def explain(error: BaseException, config_name: str | None = None) -> str | None:
-    """The message for a mistake of the user's or a fault of the machine; None for a bug of ours."""
-    first_line = str(error).strip().partition("\n")[0]
-    if isinstance(error, UserError):
-        return printable(str(error))
-    no_space = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    if no_space or os.strerror(errno.ENOSPC) in str(error):  # safetensors and tokenizers raise types of their own
-        where = f" while writing {error.filename}" if isinstance(error, OSError) and error.filename else ""
-        return f"no space is left on the disk{where}. Free some and run the same command again."
-    if type(error).__name__ == "OutOfMemoryError":
-        return "the GPU's memory is full. Lower data.micro_batch_size in training, or batch_tokens in scoring."
-    if isinstance(error, OSError) and error.filename:
-        return printable(f"{error.filename}: {error.strerror}.")
-    if isinstance(error, MissingMandatoryValue):
-        return f"{error.full_key} is required: add {error.full_key}=... to the command."
-    if isinstance(error, OverrideParseException):
-        key, _, value = error.override.partition("=")
-        return (
-            f"cannot read the argument {error.override!r}. Write key=value, and quote a value with commas, "
-            f"'=', spaces or accents twice: \"{key}='{value or '...'}'\"."
-        )
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}."
-    if isinstance(error, HydraException) and (match := re.match(r"Could not override '([^']+)'", first_line)):
-        return f"{match[1]} is not a setting of this command.{_suggestion(match[1], config_name)}"
-    if isinstance(error, HydraException) and first_line.startswith("Ambiguous value"):
-        return f"{first_line}. To sweep add -m; for a list write key=[a,b]; for text write \"key='a,b'\"."
-    if isinstance(error, HydraException | OmegaConfBaseException):
-        return printable(first_line)
-    return None
-
-
-def _suggestion(key: str, config_name: str | None) -> str:
-    known: set[str] = set()
-    for file in CONF.rglob("*.yaml"):
-        group = file.parent.relative_to(CONF).parts
-        if group or file.stem == config_name:
-            known.update(group[-1:], flatten(OmegaConf.to_container(OmegaConf.load(file)), group[-1:]))
-    if key in known:
-        return " It belongs to another option of its group; --help shows the settings that apply."
-    close = difflib.get_close_matches(key, known, n=1, cutoff=0.75)
-    return f" Did you mean {close[0]}?" if close else " --help lists them."

@@ -1,20 +1,20 @@
 """`--help`, from the same template as Hydra's own, which spends a second on listing its plugins' groups."""
 
-from pathlib import Path
 from string import Template
 
-from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf, open_dict
 
+from babylm.config import CONF
+from babylm.config.composing import compose_with_hydra
 
-def help_text(conf: Path, config_name: str, overrides: list[str]) -> str:
-    with initialize_config_dir(str(conf), version_base="1.3"):
-        config = compose(config_name, overrides, return_hydra_config=True)
+
+def help_text(config_name: str, overrides: list[str]) -> str:
+    config = compose_with_hydra(config_name, overrides)
     template = Template(config.hydra.help.template)
     groups = [
-        f"{group}: {', '.join(sorted(file.stem for file in (conf / group).glob('*.yaml')))}\n"
+        f"{group}: {', '.join(sorted(file.stem for file in (CONF / group).glob('*.yaml')))}\n"
         for group in config.hydra.runtime.choices
-        if (conf / group).is_dir()
+        if (CONF / group).is_dir()
     ]
     with open_dict(config):
         del config["hydra"]

@@ -1,11 +1,11 @@
 """Starts the ranks of one node as fresh processes, and watches over them.
 
-Lightning would run the command line again, which under `-m` makes each rank start a sweep of its own.
-These ranks get the resolved config of one job instead.
+Lightning would run the command line again, which under `-m` makes each rank start a sweep of its own, and
+which a notebook does not have. These ranks get the resolved config of one job instead.
 """
 
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -14,34 +14,46 @@ import threading
 import time
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from babylm.errors import UserError
+import cloudpickle
+import lightning
+from hydra.utils import get_object
 
-if TYPE_CHECKING:
-    from babylm.training.placement import Placement
+from babylm.config.errors import explain
+from babylm.errors import Interrupted, UserError
+from babylm.training.callbacks.saving import STOP_SIGNALS
+from babylm.trees import flatten
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-
-def start_ranks(config: dict[str, Any], job_class: str, placement: "Placement") -> None:
+def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, Any], *arguments: Any) -> None:
+    """Call the function of this import path on every rank, with `settings` and copies of `arguments`."""
+    targets = [str(value) for key, value in flatten(settings).items() if key.endswith("_target_")]
+    # What a notebook or a script defines cannot be imported, so it travels by value.
+    names = {target.split(".")[1] for target in targets if target.startswith("__main__.")}
+    defined = {name: getattr(sys.modules["__main__"], name) for name in names}
     with tempfile.TemporaryDirectory() as scratch:
-        order = Path(scratch, "job.json")
-        order.write_text(json.dumps({"config": config, "job_class": job_class}), encoding="utf-8")
+        order = Path(scratch, "order.pickle")
+        try:
+            order.write_bytes(cloudpickle.dumps((defined, function, (settings, *arguments))))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UserError(
+                f"with several devices, each rank gets a copy of your classes and objects: {error}."
+            ) from None
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-m", __name__, str(order)],
+                [sys.executable, "-c", f"from {__name__} import be_a_rank; be_a_rank()", str(order)],
                 stdin=subprocess.PIPE,
-                env=_environment(placement, local_rank),
+                env=_environment(trainer, local_rank),
             )
-            for local_rank in range(placement.devices)
+            for local_rank in range(trainer.num_devices)
         ]
         received = _supervise(ranks)
         failures = sorted(Path(scratch).glob("*.failure"))
         statuses = [rank.returncode for rank in ranks]
-        stopped = [status for status in statuses if status - 128 in _STOP_SIGNALS]
+        stopped = [status for status in statuses if status - 128 in STOP_SIGNALS]
         if received or (stopped and not failures):
-            raise SystemExit(128 + received if received else stopped[0])
+            raise Interrupted(received or stopped[0] - 128)
         if failures:
             # The first is the cause; the others only lost their peer.
             raise UserError(failures[0].read_text(encoding="utf-8"))
@@ -49,15 +61,16 @@ def start_ranks(config: dict[str, Any], job_class: str, placement: "Placement") 
             raise UserError(f"a rank was killed, perhaps for lack of memory (exit statuses {statuses}).")
 
 
-def _environment(placement: "Placement", local_rank: int) -> dict[str, str]:
+def _environment(trainer: lightning.Trainer, local_rank: int) -> dict[str, str]:
+    cluster = trainer.strategy.cluster_environment  # type: ignore[attr-defined]
     return {
-        "OMP_NUM_THREADS": str(max(1, _cores() // placement.devices)),
+        "OMP_NUM_THREADS": str(max(1, _cores() // trainer.num_devices)),
         **os.environ,
         "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
-        "MASTER_ADDR": placement.environment.main_address,
-        "MASTER_PORT": str(placement.environment.main_port),
-        "WORLD_SIZE": str(placement.world_size),
-        "RANK": str(placement.rank + local_rank),
+        "MASTER_ADDR": cluster.main_address,
+        "MASTER_PORT": str(cluster.main_port),
+        "WORLD_SIZE": str(trainer.world_size),
+        "RANK": str(trainer.global_rank + local_rank),
         "LOCAL_RANK": str(local_rank),
     }
 
@@ -76,7 +89,8 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
         for rank in ranks:
             rank.terminate()  # also for Ctrl-C, which they may have had already, and twice means "at once"
 
-    previous = {number: signal.signal(number, forward) for number in _STOP_SIGNALS}
+    for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        signal.signal(number, forward)
     try:
         deadline = float("inf")
         while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
@@ -88,8 +102,6 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
         for rank in ranks:
             rank.kill()
             rank.communicate()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     return received
 
 
@@ -98,22 +110,18 @@ def _die_with_parent() -> None:
     os._exit(1)
 
 
-def _be_a_rank(order: Path) -> None:
-    from babylm.cli.command import explain
-    from babylm.cli.job import run_here
-
+def be_a_rank() -> None:
+    order = Path(sys.argv[1])
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
-        run_here(**json.loads(order.read_text(encoding="utf-8")))
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        defined, function, arguments = pickle.loads(order.read_bytes())  # written by the parent, a moment ago
+        vars(sys.modules["__main__"]).update(defined)
+        get_object(function)(*arguments)
+    except KeyboardInterrupt as interruption:
+        sys.exit(128 + getattr(interruption, "signal", signal.SIGINT))
     except Exception as error:
         message = explain(error)
         name = f"{int(message is None)}-{time.time_ns()}.failure"
         text = message or f"rank {os.environ['RANK']} failed.\n{traceback.format_exc()}"
         order.with_name(name).write_text(text, encoding="utf-8")
         sys.exit(1)
-
-
-if __name__ == "__main__":
-    _be_a_rank(Path(sys.argv[1]))

@@ -1,61 +1,107 @@
-"""What a job knows from Hydra: its folder, its sweep and the options chosen for it."""
+"""A run as a job of Hydra's: its folder in a sweep, its failure, and its figure for a sweeper."""
 
-import os
+import functools
 import re
-from datetime import datetime
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from babylm.cache import fingerprint
+from babylm.config.composing import chosen_options
+from babylm.config.errors import describe
+from babylm.console import error_console, note
+from babylm.errors import UserError, require
+from babylm.files import read_yaml, write_text
+from babylm.training.run_folder import Result
 
 
 def in_sweep() -> bool:
     return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
-def describe_job(config: dict[str, Any]) -> dict[str, Any]:
-    """The entries `run_dir`, `sweep` and `choices` of the stored config."""
-    hydra = HydraConfig.get()
-    choices = {
-        group: str(option)
-        for group, option in hydra.runtime.choices.items()
-        if not group.startswith("hydra") and option is not None
-    }
-    return {
-        "run_dir": str(_folder_in_sweep(config) if in_sweep() else _folder(config)),
-        "sweep": Path(hydra.sweep.dir).resolve().name if in_sweep() else None,
-        "choices": choices or config.get("choices", {}),
-    }
+def as_job(train: Callable[[DictConfig], Result]) -> Callable[[DictConfig], float | None]:
+    """`train` with what only Hydra knows added to its config. Returns `optimized_metric`, if there is one."""
+
+    @functools.wraps(train)
+    def job(config: DictConfig) -> float | None:
+        return _run_job(train, config)  # by name, so that a launcher pickles no more than `train`
+
+    return job
 
 
-def _folder(config: dict[str, Any]) -> Path:
-    if config["run_dir"] is not None:
-        return Path(str(config["run_dir"])).expanduser()
-    if any(override.startswith("hydra.run.dir=") for override in HydraConfig.get().overrides.hydra):
-        return Path(HydraConfig.get().run.dir)
-    # With the process id, jobs that start in the same second stay apart.
-    return Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{os.getpid()}")
+def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float | None:
+    hydra: Any = HydraConfig.get()
+    with open_dict(config):
+        config.choices = chosen_options(hydra) or config.get("choices", {})
+        config.sweep = _literal(Path(hydra.sweep.dir).resolve().name) if in_sweep() else None
+        if in_sweep():
+            config.run_dir = _literal(_folder_in_sweep(config.run_dir))
+        elif config.run_dir is None and any(text.startswith("hydra.run.dir=") for text in hydra.overrides.hydra):
+            config.run_dir = _literal(hydra.run.dir)
+    try:
+        is_search = in_sweep() and "direction" in hydra.sweeper
+        require(config.get("optimized_metric") or not is_search, "a search needs optimized_metric=FIGURE.")
+        return _figure(train(config), config.get("optimized_metric"))
+    except Exception as error:
+        if not in_sweep():
+            raise
+        # Hydra would show only the first failure, and only at the end.
+        error_console.print(f"Job {config.run_dir} failed: {describe(error)}", soft_wrap=True)
+        raise UserError(f"not every job of the sweep finished; the first to fail was {config.run_dir}.") from error
 
 
-def _folder_in_sweep(config: dict[str, Any]) -> Path:
+def _literal(text: object) -> str:
+    return str(text).replace("${", "\\${")
+
+
+def _figure(result: Result, name: str | None) -> float | None:
+    if name is None or not (result.finished or in_sweep()):
+        return None
+    require(result.finished, f"{result.run_dir} is not finished, so it has no optimized_metric={name}.")
+    figures = [key for key, value in result.summary.items() if isinstance(value, int | float)]
+    require(name in figures, f"optimized_metric={name} is not a figure of this run, which has {', '.join(figures)}.")
+    return result.summary[name]
+
+
+def _folder_in_sweep(run_dir: object) -> Path:
     """Named after the swept values, not numbered, so that a sweep can be repeated and extended."""
     hydra = HydraConfig.get()
     parser = OverridesParser.create()
     own = {override.key_or_group: override for override in parser.parse_overrides(list(hydra.overrides.task))}
-    recorded = yaml.safe_load(Path(hydra.sweep.dir, "multirun.yaml").read_bytes())["hydra"]
-    asked = [f"{key}={values}" for key, values in (recorded["sweeper"].get("params") or {}).items()]
-    overrides = parser.parse_overrides([*asked, *recorded["overrides"]["task"]])
-    swept = {override.key_or_group for override in overrides if override.is_sweep_override()}
+    asked = parser.parse_overrides(asked_of_sweep(Path(hydra.sweep.dir)))
+    fixed = {override.key_or_group: not override.is_sweep_override() for override in asked}
+    swept = sorted(key for key in own if not fixed.get(key))
     if "run_dir" in swept or ("run_dir" in own and "${" in str(own["run_dir"].input_line)):
-        return Path(str(config["run_dir"])).expanduser()
-    root = Path(str(config["run_dir"] or hydra.sweep.dir)).expanduser()
+        return Path(str(run_dir))
+    root = Path(str(run_dir or hydra.sweep.dir))
     if str(hydra.sweep.subdir) != ".":
         return root / str(hydra.sweep.subdir)
-    name = "_".join(f"{key}-{own[key].get_value_element_as_str()}" for key in sorted(swept)) or "run"
+    name = "_".join(f"{key}-{own[key].get_value_element_as_str()}" for key in swept) or "run"
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)
     return root / (name if safe == name and len(name) <= 120 else f"{safe[:100]}-{fingerprint(name)[:8]}")
+
+
+def asked_of_sweep(folder: Path) -> list[str]:
+    """The overrides that started the sweep in `folder`, its sweeper's own first."""
+    recorded = read_yaml(folder / "multirun.yaml")["hydra"]
+    params = recorded.get("sweeper", {}).get("params") or {}
+    return [*(f"{key}={values}" for key, values in params.items()), *recorded["overrides"]["task"]]
+
+
+class SweepRecord(Callback):
+    """What a search leaves out: the record of its command that a plain sweep writes, and a line with its result."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        write_text(Path(config.hydra.sweep.dir, "multirun.yaml"), OmegaConf.to_yaml(config))
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        file = Path(config.hydra.sweep.dir, "optimization_results.yaml")
+        if config.get("optimized_metric") and file.is_file() and "best_params" in (found := read_yaml(file)):
+            best = " ".join(f"{key}={value}" for key, value in found["best_params"].items())
+            note(f"Best: {best}, with {config.optimized_metric} {found['best_value']:.4f}. It is in {file}")

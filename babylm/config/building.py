@@ -1,11 +1,12 @@
 """Builds objects from sections of the config, after checking the values against their annotations."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import pydantic
-from hydra.utils import get_object
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from babylm.errors import UserError
@@ -29,6 +30,15 @@ def build(section: DictConfig | Mapping[str, Any], key: str, **extra: Any) -> An
     return checked(factory, settings, key, **extra)
 
 
+def instantiated(section: Mapping[str, Any], key: str) -> Any:
+    """As `build`, but by Hydra's rules, for Lightning's classes: nested targets work, and no value is converted."""
+    target_of(section, key)
+    try:
+        return instantiate(dict(section), _convert_="all")
+    except InstantiationException as error:
+        raise UserError(f"{key}: {' '.join(str(error.__cause__ or error).split())}") from None
+
+
 def target_of(section: Mapping[str, Any], key: str) -> Any:
     target = section.get("_target_")
     if target is None:
@@ -44,21 +54,27 @@ def target_of(section: Mapping[str, Any], key: str) -> Any:
 
 def checked(factory: Callable[..., T], section: DictConfig | Mapping[str, Any], key: str, **extra: Any) -> T:
     """Call `factory` with the section's keys, converted to the annotated types. `key` is "" at the root."""
+    return factory(**arguments_for(factory, section, key, given=extra) | extra)
+
+
+def arguments_for(
+    factory: Callable[..., Any], section: DictConfig | Mapping[str, Any], key: str, given: Collection[str] = ()
+) -> dict[str, Any]:
+    """The section's keys as `factory` takes them. Its arguments in `given` come from elsewhere."""
     parameters = inspect.signature(factory, eval_str=True).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     prefix = f"{key}." if key else ""
     arguments = plain(section)
     for name, value in arguments.items():
-        if name in parameters:
+        if name in parameters and name not in given:
             arguments[name] = convert(value, parameters[name].annotation, prefix + name)
         elif not open_ended:
             raise UserError(f"{prefix}{name} is not a setting of {getattr(factory, '__name__', key)}.")
-    arguments |= extra
     for name, parameter in parameters.items():
         named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        if named and parameter.default is parameter.empty and name not in arguments:
+        if named and parameter.default is parameter.empty and name not in {*arguments, *given}:
             raise UserError(f"{prefix}{name} is required.")
-    return factory(**arguments)
+    return arguments
 
 
 def convert(value: Any, annotation: Any, key: str) -> Any:

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import lightning
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from babylm.cache import fingerprint
 from babylm.corpus.mixing import mixed_sizes
 from babylm.corpus.sources import Corpus, CorpusSettings, load_corpus
 from babylm.data.batch import Batch
-from babylm.data.loading import step_loader
+from babylm.data.loading import step_loader, whole_batches
 from babylm.data.order import RowOrder
 from babylm.data.packing import Packing, Rows
 from babylm.data.preparation import Prepared, prepare
@@ -68,6 +70,36 @@ class TextDataModule(lightning.LightningDataModule):
         """Fill the cache. Any number of processes may call this: one builds, and the rest wait for its lock."""
         _ = self.prepared
 
+    @cached_property
+    def loaded_tokenizer(self) -> Any:
+        from babylm.tokenization.loading import load_tokenizer  # imports transformers
+
+        return load_tokenizer(self.prepared.tokenizer_folder)
+
+    def run_length(self, max_steps: int | None, max_epochs: float | None) -> tuple[int, int]:
+        """The steps that were asked for, and how many of them keep to the limit of exposure."""
+        in_epochs = max(1, round((max_epochs or 0) * self.order.steps_per_epoch))
+        planned = steps = max_steps or in_epochs
+        if limit := self.budget.max_words_seen:
+            steps = self.order.steps_within(limit, planned)
+            require(steps, f"budget.max_words_seen={limit} is less than the words of one step.")
+        _ = self.validation_sample
+        return planned, steps
+
+    def facts(self) -> dict[str, Any]:
+        """What a run's summary says of its data."""
+        prepared = self.prepared
+        counts = prepared.train.counts
+        shares = counts[counts > 0] / counts.sum()
+        return {
+            "corpus_words": sum(source.words for source in prepared.train.sources),
+            "unigram_entropy": float(-(shares * np.log(shares)).sum()),
+            "data_fingerprint": prepared.fingerprint,
+            "text_fingerprint": prepared.text_fingerprint,
+            "valid_fingerprint": fingerprint(*(source.fingerprint for source in self.corpus.valid)),
+            "tokenizer_fingerprint": prepared.tokenizer_fingerprint,
+        }
+
     def source_shares(self) -> list[float]:
         """Each source's share of the rows of an epoch, after mixing."""
         rows = self.packing.rows(self.prepared.train, self.batches.max_seq_len)
@@ -113,6 +145,9 @@ class TextDataModule(lightning.LightningDataModule):
             row_ids = sample[start : start + _VALIDATION_ROWS]
             batch = _batch(start, self._tokens(rows, row_ids), rows, row_ids)
             yield batch._replace(widths=torch.from_numpy(rows.read(rows.store.widths, row_ids)))
+
+    def val_dataloader(self) -> DataLoader:
+        return whole_batches(list(self.validation_batches()))
 
     def _tokens(self, rows: Rows, row_ids: np.ndarray) -> np.ndarray:
         vocabulary = self.prepared.vocabulary

@@ -39,3 +39,8 @@ def step_loader(batch_at: Callable[[int], Any], trainer: lightning.Trainer, num_
         num_workers=num_workers,
         pin_memory=trainer.strategy.root_device.type == "cuda",
     )
+
+
+def whole_batches(batches: list[Any]) -> DataLoader:
+    """Yields each as it is."""
+    return DataLoader(_Steps(batches.__getitem__), sampler=range(len(batches)), batch_size=None, collate_fn=_unchanged)

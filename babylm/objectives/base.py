@@ -1,7 +1,7 @@
 """The interface of an objective."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -78,13 +78,15 @@ class Result(NamedTuple):
     losses: Tensor  # [terms], each summed over its scored positions
     penalty: Tensor | float  # summed over the first term's positions; optimised but not reported
     outcome: Outcome | None
+    # Parts of the first loss, summed like it, that are logged by name.
+    terms: Mapping[str, Tensor] | None = None
 
 
 class Objective(ABC):
     attention: ClassVar[frozenset[str]]  # "causal", "bidirectional" or both
     scorer: ClassVar[str]  # the evaluation backend that suits its models
     uses_masking: ClassVar[bool]
-    # The names of its losses in validation.
+    # The names of its losses in validation. The built-in names keep their meaning: see validation.py.
     metrics: ClassVar[tuple[str, ...]] = ("valid/masked_loss",)
     # Their weights in training.
     weights: tuple[float, ...] = (1.0,)
@@ -97,12 +99,15 @@ class Objective(ABC):
         """`model` is what `build` returned, and `examples` are some rows of a step."""
 
     def validators(self) -> Sequence["Objective"]:
-        """The objectives whose losses validate this one's model."""
+        """The objectives whose `metrics` are further validation figures."""
         return [self]
 
     def build(self, architecture: Architecture, vocabulary: Vocabulary, max_seq_len: int) -> nn.Module:
         """Everything that is trained."""
         return architecture.build(vocabulary, max_seq_len, attention=self.attention)
+
+    def make_parameters(self, width: int, vocabulary: Vocabulary) -> None:  # noqa: B027
+        """Set the modules that the loss needs as attributes. They are trained and saved, but not exported."""
 
     def exported(self, model: Any) -> LanguageModel:
         """The part of `build`'s result that users get."""

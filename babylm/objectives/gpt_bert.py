@@ -1,13 +1,12 @@
 """GPT-BERT (Charpentier and Samuel 2024): one model learns masked and causal next-token prediction."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from pydantic import PositiveInt
 
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
-from babylm.objectives.base import Examples, Objective, Step
+from babylm.objectives.base import Examples, Step
 from babylm.objectives.clm import Clm
 from babylm.objectives.mntp import Mntp
 
@@ -40,9 +39,6 @@ class GptBertObjective(Mntp):
             showed_mask=masked.showed_mask,
             maskable=masked.maskable & ~column,
         )
-
-    def validators(self) -> Sequence[Objective]:
-        return [Mntp(), Clm()]
 
     def idle_settings(self, batch_size: int, total_steps: int) -> list[str]:
         ratio = f"objective.mntp_ratio={self._cycle - 1}"

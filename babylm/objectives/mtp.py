@@ -1,11 +1,9 @@
 """A curriculum: first predict a token further ahead, then the next one."""
 
-from collections.abc import Sequence
-
 from pydantic import PositiveInt
 
 from babylm.errors import require
-from babylm.objectives.base import Examples, Objective, Step
+from babylm.objectives.base import Examples, Step
 from babylm.objectives.clm import Clm, look_ahead
 
 
@@ -16,9 +14,6 @@ class Mtp(Clm):
 
     def examples(self, step: Step) -> Examples:
         return look_ahead(step, self._distance if step.number < self._switch_at * step.total else 1)
-
-    def validators(self) -> Sequence[Objective]:
-        return [Clm()]
 
     def idle_settings(self, batch_size: int, total_steps: int) -> list[str]:
         if self._distance == 1 or self._switch_at == 0:

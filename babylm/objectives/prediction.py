@@ -1,21 +1,53 @@
 """Cross-entropy over the vocabulary, with the head on scored positions only."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from babylm.errors import UserError, require
 from babylm.masking.adaptive import Outcome
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Result, Scoring
+
+_TAKEN_NAMES = {"loss", "lr", "tokens_per_s"}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The model's output at the n positions that have a target."""
+
+    logits: Tensor  # float32 [n, vocabulary]
+    log_probs: Tensor  # float32 [n, vocabulary]
+    targets: Tensor  # int64 [n]
+    cross_entropy: Tensor  # [n]
+    positions: Tensor  # int64 [n], into the flattened rows of `examples`
+    examples: Examples
+    _hidden: Tensor | None
+
+    @property
+    def hidden(self) -> Tensor:
+        """[n, width]: what the model's head reads."""
+        if self._hidden is None:
+            raise UserError(
+                "the objective reads hidden states, which this model does not give. Name its last layer `head`."
+            )
+        return self._hidden
 
 
 class TokenObjective(Objective):
     """An objective whose targets are tokens. It only has to say what they are."""
 
+    def loss_terms(self, scored: Scored) -> dict[str, Tensor]:
+        """Each term's loss at each position, [n]. Their sum is minimised, and each is logged as train/NAME."""
+        return {"cross_entropy": scored.cross_entropy}
+
     def loss(self, model: Any, examples: Examples, scoring: Scoring) -> Result:
-        return predict(model, examples, scoring).result
+        is_plain = type(self).loss_terms is TokenObjective.loss_terms
+        return predict(model, examples, scoring, None if is_plain else self.loss_terms).result
 
 
 class Prediction(NamedTuple):
@@ -24,15 +56,24 @@ class Prediction(NamedTuple):
     log_probs: Tensor  # [n, vocabulary]
 
 
-def predict(model: Any, examples: Examples, scoring: Scoring) -> Prediction:
+def predict(
+    model: Any, examples: Examples, scoring: Scoring, loss_terms: Callable[[Scored], dict[str, Tensor]] | None = None
+) -> Prediction:
     positions, fits = _scored_positions(examples, scoring.static_shapes)
     targets = examples.targets.flatten()[positions]
     scored = targets != NO_TARGET
-    logits = model(examples.inputs, examples.attention_mask, examples.causal, positions).float()
+    inputs = (examples.inputs, examples.attention_mask, examples.causal, positions)
+    logits, hidden = model.with_hidden(*inputs) if loss_terms else (model(*inputs), None)
+    logits = logits.float()
     log_probs = logits.log_softmax(dim=1)
     losses = functional.nll_loss(log_probs, targets, ignore_index=NO_TARGET, reduction="none")
+    total, terms = losses.sum(), None
+    if loss_terms:
+        given = loss_terms(Scored(logits, log_probs, targets.clamp(min=0), losses, positions, examples, hidden))
+        terms = _summed(given, scored)
+        total = torch.stack(list(terms.values())).sum()
     # Should a masker far exceed its rate, the run stops rather than lose targets in silence.
-    total = losses.sum() if fits is None else torch.where(fits, losses.sum(), torch.nan)
+    total = total if fits is None else torch.where(fits, total, torch.nan)
     penalty = scoring.z_loss * (logits.logsumexp(dim=1).square() * scored).sum() if scoring.z_loss else 0.0
     outcome = None
     if scoring.wants_outcome and examples.was_masked is not None and examples.showed_mask is not None:
@@ -44,7 +85,19 @@ def predict(model: Any, examples: Examples, scoring: Scoring) -> Prediction:
             correct=-losses.detach() >= log_probs.detach().amax(dim=1),
             loss=losses.detach(),
         )
-    return Prediction(Result(total[None], penalty, outcome), positions, log_probs)
+    return Prediction(Result(total[None], penalty, outcome, terms), positions, log_probs)
+
+
+def _summed(terms: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:
+    require(isinstance(terms, dict) and terms, 'loss_terms should return losses by name, as in {"mine": losses}.')
+    for name, losses in terms.items():
+        require(name not in _TAKEN_NAMES, f"loss_terms names a term {name!r}, but train/{name} is another figure.")
+        require(
+            isinstance(losses, Tensor) and losses.shape == scored.shape,
+            f"the term {name!r} of loss_terms should hold one loss for each position, [n], and not their mean or "
+            "sum: the step divides by the positions of all devices and micro-batches.",
+        )
+    return {name: torch.where(scored, losses.float(), 0).sum() for name, losses in terms.items()}
 
 
 def _scored_positions(examples: Examples, static: bool) -> tuple[Tensor, Tensor | None]:

@@ -7,10 +7,12 @@ from typing import Any
 from babylm.files import read_json, write_text
 from babylm.reporting import page, plots
 from babylm.reporting.comparability import direction
-from babylm.reporting.runs import Run, is_finite, is_metric, read_config
+from babylm.reporting.runs import Run, is_finite, is_metric
 from babylm.reporting.settings import as_text
 from babylm.reporting.tables import Table
 from babylm.reporting.wording import BETTER, number
+from babylm.training.run_folder import RunFolder
+from babylm.trees import flatten
 
 _FACTS = {
     "steps": "Steps",
@@ -23,8 +25,9 @@ _ORIGINS = ("data_fingerprint", "text_fingerprint", "tokenizer_fingerprint", "gi
 
 def write_run_report(run_dir: Path, summary: dict[str, Any]) -> None:
     """Write `run_dir/report.html` from the summary and from the files that the folder already holds."""
-    run = Run(run_dir.resolve().name, run_dir, read_config(run_dir), summary)
-    write_text(run_dir / "report.html", page.document(f"Run {run.name}", _parts(run)))
+    folder = RunFolder(run_dir)
+    run = Run(run_dir.resolve().name, run_dir, flatten(folder.read_config()), summary)
+    write_text(folder.report, page.document(f"Run {run.name}", _parts(run)))
 
 
 def _parts(run: Run) -> Iterator[page.Html]:
@@ -51,7 +54,7 @@ def _parts(run: Run) -> Iterator[page.Html]:
     if not names:
         yield page.paragraph("No metric was logged more than once.")
 
-    yield from _subtasks(run.folder / "evaluation" / "details.json")
+    yield from _subtasks(RunFolder(run.folder).evaluation / "details.json")
     yield page.heading("How it was made")
     settings = [[key, as_text(value)] for key, value in run.config.items() if not key.startswith("choices.")]
     yield page.folded("Settings", page.table(Table(["Key", "Value"], settings)))

@@ -1,6 +1,5 @@
-"""Finds run folders and reads them."""
+"""Finds the finished runs under a folder, and the figures that they can be compared by."""
 
-import json
 import math
 import os
 import re
@@ -11,19 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from babylm.console import warn
 from babylm.errors import UserError, require
-from babylm.files import read_json
+from babylm.training.run_folder import NewerFormatError, RunFolder
 from babylm.trees import flatten
-
-_FORMAT_VERSION = 1
-_SIGNS_OF_A_RUN = ("summary.json", "config.yaml", "error.txt")
-
-
-class NewerFormatError(UserError):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +36,10 @@ class Run:
     def curves(self) -> dict[str, dict[float, float]]:
         """For each logged figure, its value by step."""
         curves: dict[str, dict[float, float]] = defaultdict(dict)
-        path, unreadable = self.folder / "metrics.jsonl", 0
-        for line in filter(bytes.strip, path.read_bytes().splitlines()) if path.exists() else ():
-            try:
-                row = json.loads(line)
-                step = float(row.pop("step"))
-            except (ValueError, KeyError, TypeError, AttributeError):
-                unreadable += 1
-                continue
+        for row in RunFolder(self.folder).read_metrics():
             for name, value in row.items():
-                if is_finite(value):
-                    curves[name][step] = value
-        if unreadable:
-            warn(f"{path}: the curves leave out {counted(unreadable, 'unreadable line')}.")
+                if name != "step" and is_finite(value):
+                    curves[name][row["step"]] = value
         return dict(curves)
 
     def scored_on(self, task: str) -> dict[str, str]:
@@ -90,21 +70,9 @@ def natural_order(text: str) -> list[Any]:
     return [float(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", text))]
 
 
-def is_run_folder(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _SIGNS_OF_A_RUN)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from None
-    require(isinstance(content, dict), f"{path} holds no settings.")
-    return content
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    return flatten(read_yaml(folder / "config.yaml"))
+def is_run_folder(path: Path) -> bool:
+    folder = RunFolder(path)
+    return any(file.is_file() for file in (folder.summary, folder.config, folder.error))
 
 
 def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
@@ -116,7 +84,7 @@ def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
         for folder in _run_folders(root, visited):
             name = str(folder if len(roots) > 1 or folder == root else folder.relative_to(root))
             try:
-                runs.append(_read_run(name, folder))
+                runs.append(_read_run(name, RunFolder(folder)))
             except NewerFormatError:
                 raise
             except UserError as error:
@@ -132,24 +100,19 @@ def _run_folders(folder: Path, visited: set[Path]) -> Iterator[Path]:
     visited.add(folder.resolve())
     if is_run_folder(folder):
         yield folder
-        if (folder / "summary.json").exists():
+        if RunFolder(folder).is_finished:
             return
     for name in sorted(os.listdir(folder), key=natural_order):
         if not name.startswith(".") and name != "wandb" and (folder / name).is_dir():
             yield from _run_folders(folder / name, visited)
 
 
-def _read_run(name: str, folder: Path) -> Run:
-    path = folder / "summary.json"
-    if not path.exists():
-        if (folder / "error.txt").exists():
-            lines = (folder / "error.txt").read_text(encoding="utf-8", errors="replace").strip().split("\n")
+def _read_run(name: str, folder: RunFolder) -> Run:
+    if not folder.is_finished:
+        if folder.error.exists():
+            lines = folder.error.read_text(encoding="utf-8", errors="replace").strip().split("\n")
             cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
             raise UserError(f"failed: {cause[:300]}")
         raise UserError("unfinished: it is still running, or its command has to be run again.")
-    summary = read_json(path)
-    require(isinstance(summary, dict), f"{path} is not the summary of a run.")
-    version = summary.get("format_version", _FORMAT_VERSION)
-    if is_finite(version) and version > _FORMAT_VERSION:
-        raise NewerFormatError(f"{path} has format {version}, from a newer babylm. Upgrade babylm to read it.")
-    return Run(name, folder, read_config(folder), summary)
+    summary = folder.read_summary()
+    return Run(name, folder.path, flatten(folder.read_config()), summary)

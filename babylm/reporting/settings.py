@@ -79,7 +79,7 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
     if len(texts) == 1 and None not in texts:
         ignored |= {"data.train", "data.valid"}  # the same text, wherever it lay
     return [
-        {"task": run.summary.get("task", "text"), "experiment": "null"}
+        {"task": run.summary.get("task", "text"), "experiment": "null", "callbacks": "none"}
         | {
             key.removeprefix("choices."): as_text(value)
             for key, value in run.config.items()

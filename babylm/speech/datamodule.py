@@ -1,13 +1,14 @@
 """Turns the planned update of a step into this rank's tensors."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lightning
 import numpy as np
 from torch.utils.data import DataLoader
 
-from babylm.data.loading import step_loader
+from babylm.data.loading import step_loader, whole_batches
 from babylm.seeds import generator
 from babylm.speech.augmentation import SpecAugment, TextNoise
 from babylm.speech.batch_plan import BatchPlan, PlannedBatch
@@ -62,12 +63,16 @@ class BatchSource:
 class SpeechDataModule(lightning.LightningDataModule):
     """The source is an object of its own, since workers pickle it and a Trainer cannot be pickled."""
 
-    def __init__(self, source: BatchSource, num_workers: int = 0) -> None:
+    def __init__(self, source: BatchSource, num_workers: int = 0, validation: Sequence[Any] = ()) -> None:
         super().__init__()
         self._source, self._num_workers = source, num_workers
+        self._validation = list(validation)
 
     def train_dataloader(self) -> DataLoader:
         trainer = self.trainer
         assert trainer is not None
         batches_at = partial(self._source.step_batches, rank=trainer.global_rank, world_size=trainer.world_size)
         return step_loader(batches_at, trainer, self._num_workers)
+
+    def val_dataloader(self) -> DataLoader:
+        return whole_batches(self._validation)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
@@ -16,20 +17,33 @@ from babylm.speech.preparation import SpeechData
 from babylm.speech.scores import score
 from babylm.speech.symbols import PAD
 from babylm.speech.translator import Decoding, Translator
-from babylm.training.module import Optimization, StepModule
-from babylm.training.run import gather_from_ranks
+from babylm.training.module import StepModule
+from babylm.training.settings import Optimization
 
 _GREEDY = Decoding(beam=1)
+FIGURES = ("valid/loss", "valid/wer", "valid/bleu", "valid/chrf")
+
+
+def validation_batches(data: SpeechData) -> list[tuple[int, list[int]]]:
+    """The number of a manifest, and some of its rows."""
+    return [
+        (index, dataset.rows[chosen].tolist())
+        for index, dataset in enumerate(data.valid)
+        for chosen in by_length(dataset.widths[dataset.rows], _GREEDY.max_tokens, _GREEDY.batch_size)
+    ]
 
 
 class SpeechModule(StepModule):
-    # Text leaves the speech layers idle, and speech without transcripts the text layers.
-    has_unused_parameters = True
-
-    def __init__(self, translator: Translator, loss: JointLoss, data: SpeechData, optimization: Optimization) -> None:
-        super().__init__(translator.model, optimization)
-        self._translator, self._joint_loss, self._data = translator, loss, data
+    def __init__(
+        self, translator: Translator, loss: JointLoss, data: SpeechData, optimization: Optimization, total_steps: int
+    ) -> None:
+        super().__init__(translator.model, optimization, total_steps)
+        self.translator, self._joint_loss, self._data = translator, loss, data
         self._speech_share = 0.0
+
+    def setup(self, stage: str) -> None:
+        if not validation_batches(self._data):
+            self.trainer.limit_val_batches = 0
 
     def micro_losses(self, batch: StepBatches) -> Sequence[Callable[[], Tensor]]:
         self.counters["tokens"] += batch.tokens
@@ -40,29 +54,30 @@ class SpeechModule(StepModule):
         ]
 
     def _scaled_loss(self, batch: Batch, scale: float) -> Tensor:
-        return scale * self._joint_loss(self._translator.model, batch, self.global_step)
+        return scale * self._joint_loss(self.translator.model, batch, self.global_step)
 
-    def step_metrics(self) -> dict[str, float]:
-        return super().step_metrics() | {"train/speech_share": self._speech_share}
+    def step_figures(self) -> dict[str, float]:
+        return super().step_figures() | {"train/speech_share": self._speech_share}
 
-    def validate(self) -> dict[str, float]:
+    def facts(self) -> dict[str, Any]:
+        left_out = self._data.left_out
+        return {
+            "task": "speech",
+            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+            "data_fingerprint": self._data.fingerprint,
+            "left_out": left_out,
+            "warnings": [f"left out: {number:,} ({reason})" for reason, number in left_out.items()],
+        }
+
+    def validation_figures(self, measured: list[tuple[float, int, list[str], list[str]]]) -> dict[str, float]:
         """From speech alone: the plain cross-entropy per token, and the scores of greedy decoding."""
-        batches = [
-            (index, dataset.rows[chosen].tolist())
-            for index, dataset in enumerate(self._data.valid)
-            for chosen in by_length(dataset.widths[dataset.rows], _GREEDY.max_tokens, _GREEDY.batch_size)
-        ]
-        if not batches:
-            return {}
-        mine = [self._validate_batch(*batch) for batch in batches[self.global_rank :: self.trainer.world_size]]
-        losses, counts, hypotheses, references = zip(
-            *(result for results in gather_from_ranks(mine) for result in results), strict=True
-        )
+        losses, counts, hypotheses, references = zip(*measured, strict=True)
         scores = score([*chain(*hypotheses)], [*chain(*references)])
         return {"valid/loss": sum(losses) / sum(counts)} | {f"valid/{name}": scores[name] for name in scores}
 
-    def _validate_batch(self, index: int, rows: list[int]) -> tuple[float, int, list[str], list[str]]:
-        dataset, model = self._data.valid[index], self._translator.model
+    def measure(self, batch: Any) -> tuple[float, int, list[str], list[str]]:
+        index, rows = batch
+        dataset, model = self._data.valid[index], self.translator.model
         batch = move_data_to_device(collate([dataset.example(row) for row in rows]), self.device)
         source, targets = (
             model.encode_speech(batch.features, batch.frames),
@@ -72,6 +87,6 @@ class SpeechModule(StepModule):
         return (
             float(F.cross_entropy(logits, targets, reduction="sum")),
             len(targets),
-            self._translator.search(source, batch.tags, _GREEDY),
+            self.translator.search(source, batch.tags, _GREEDY),
             [self._data.references[index][row] for row in rows],
         )

@@ -1,53 +1,40 @@
-"""The base of every LightningModule here: one Lightning batch is one optimizer step."""
+"""The base of every LightningModule here: one Lightning batch is one optimizer step, and a run is one epoch."""
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import lightning
 import torch
+import torch.distributed as distributed
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from babylm.errors import UserError
+from babylm.models.cpu import fastest_attention
 from babylm.seeds import derive_seed
-from babylm.training.optimizers.recipe import OptimizerRecipe
-from babylm.training.schedule import Schedule
+from babylm.training.settings import Interval, Optimization
 from babylm.training.stopwatch import Stopwatch
-
-
-@dataclass(frozen=True)
-class Optimization:
-    optimizer: OptimizerRecipe
-    schedule: Schedule
-    total_steps: int
-    seed: int
-    gradient_clip: float | None = None
 
 
 class StepModule(lightning.LightningModule):
     """Accumulates the micro-batches of a step itself, because Lightning would average their means.
 
-    A subclass gives `micro_losses` and `validate`, and adds the tokens of each step to `counters["tokens"]`.
+    A subclass gives `micro_losses`, `measure`, `validation_figures` and `facts`, and adds the tokens of each
+    step to `counters["tokens"]`.
     """
 
-    # True makes DDP look for parameters that a step did not use, which costs time.
-    has_unused_parameters = False
-
-    def __init__(self, model: nn.Module, optimization: Optimization) -> None:
+    def __init__(self, model: nn.Module, optimization: Optimization, total_steps: int) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.model = model
-        self.optimization = optimization
-        self.total_steps = optimization.total_steps
+        self.model, self.optimization, self.total_steps = model, optimization, total_steps
         self.stopwatch = Stopwatch()
         self.counters = {"tokens": 0}
-        # Figures that callbacks hand to the metrics log for the current step.
-        self.pending_metrics: dict[str, float] = {}
+        # Of the current step, until the metrics callback takes them.
+        self.figures: dict[str, float] = {}
         self._loss = self._loss_so_far = torch.zeros(())
-        self._learning_rate = 0.0
+        self._validating = ExitStack()
 
     def micro_losses(self, batch: Any) -> Sequence[Callable[[], Tensor | tuple[Tensor, Tensor]]]:
         """One function for each of this rank's micro-batches, at least one.
@@ -57,33 +44,58 @@ class StepModule(lightning.LightningModule):
         """
         raise NotImplementedError
 
-    def validate(self) -> dict[str, float]:
-        """Figures over all ranks. Called on every rank, in eval mode and without gradients."""
+    def measure(self, batch: Any) -> Any:
+        """What `validation_figures` needs to know of one validation batch."""
         raise NotImplementedError
 
-    def step_metrics(self) -> dict[str, float]:
-        """Figures of the last step. Called on every rank, at logged steps only: it may wait for the device."""
-        loss = self.sum_over_ranks(self._loss)
-        return {"train/loss": float(loss), "train/lr": self._learning_rate}
+    def validation_figures(self, measured: list[Any]) -> dict[str, float]:
+        """From the measurements of all ranks."""
+        raise NotImplementedError
+
+    def facts(self) -> dict[str, Any]:
+        """What a summary says of the run besides its figures, with at least `data_fingerprint`."""
+        raise NotImplementedError
+
+    def step_figures(self) -> dict[str, float]:
+        """Called on every rank, at logged steps only: it may wait for the device."""
+        return {"train/lr": self._learning_rate, "train/tokens_per_s": self.stopwatch.speed(self.counters["tokens"])}
+
+    def trained(self) -> nn.Module:
+        return self.model
+
+    def record(self, figures: dict[str, float]) -> None:
+        """Log figures that all ranks agree on.
+
+        Loggers get them from the metrics callback, as one row a step. Lightning's own route would skip the last
+        step, repeat a figure that a step does not have, and round counts to float32.
+        """
+        self.figures |= figures
+        self.log_dict({name: float(value) for name, value in figures.items()}, logger=False, sync_dist=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = self.optimization.optimizer.build(self.model)
+        optimizer = self.optimization.optimizer.build(self.trained())
         self._peak_rates = [group["lr"] for group in optimizer.param_groups]
         self._trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         return optimizer
 
-    def training_step(self, batch: Any, batch_idx: int) -> None:
-        step, world_size = self.global_step, self.trainer.world_size
-        self._seed_dropout(step)
-        optimizer: Any = self.optimizers()
-        factor = self.optimization.schedule.factor(step, self.total_steps)
-        for group, peak in zip(optimizer.param_groups, self._peak_rates, strict=True):
-            group["lr"] = peak * factor
-        self._learning_rate = self._peak_rates[0] * factor
+    def on_train_start(self) -> None:
+        self._set_learning_rates()
+        self.trainer.val_check_batch = math.inf
+        self.stopwatch.speed(self.counters["tokens"])
 
+    def _set_learning_rates(self) -> None:
+        """Ahead of the step, where a LearningRateMonitor looks."""
+        factor = self.optimization.schedule.factor(self.global_step, self.total_steps)
+        for group, peak in zip(self.trainer.optimizers[0].param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * factor
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        self._seed_dropout(self.global_step)
+        optimizer: Any = self.optimizers()
+        self._learning_rate = optimizer.param_groups[0]["lr"]
         wrapper = self.trainer.strategy.model
         parts = self.micro_losses(batch)
-        self._loss = torch.zeros((), device=self.device)
+        share = torch.zeros((), device=self.device)
         for number, part in enumerate(parts, 1):
             hold_gradients = isinstance(wrapper, DistributedDataParallel) and number < len(parts)
             with wrapper.no_sync() if hold_gradients else nullcontext():  # type: ignore[union-attr, operator]
@@ -91,20 +103,50 @@ class StepModule(lightning.LightningModule):
                 loss, penalty = result if isinstance(result, tuple) else (result, 0.0)
                 with torch.autocast(self.device.type, enabled=False):
                     # DDP takes the mean over ranks, and the sum is wanted.
-                    self.manual_backward((loss + penalty) * world_size)
-            self._loss += loss.detach()
-        self._loss_so_far = self._loss + self._loss_so_far
+                    self.manual_backward((loss + penalty) * self.trainer.world_size)
+            share += loss.detach()
         with torch.autocast(self.device.type, enabled=False):
             optimizer.step()
         optimizer.zero_grad()
+        self._loss = self.sum_over_ranks(share)
+        self._loss_so_far = self._loss + self._loss_so_far
+        self.log("train/loss", self._loss, logger=False, prog_bar=self.trainer.progress_bar_callback is not None)
+        return self._loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.optimization.gradient_clip:
-            nn.utils.clip_grad_norm_(self._trained, self.optimization.gradient_clip, foreach=self._foreach)
+        if limit := self.optimization.gradient_clip_val:
+            by_value = self.optimization.gradient_clip_algorithm == "value"
+            clip: Any = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
+            clip(self._trained, limit, foreach=self.device.type in ("cpu", "cuda"))
 
-    @property
-    def _foreach(self) -> bool:
-        return self.device.type in ("cpu", "cuda")
+    def on_train_batch_end(self, *_: Any) -> None:
+        trainer: Any = self.trainer
+        progress = (self.global_step, self.total_steps)
+        validates = self.optimization.validation.is_due(*progress)
+        # A fixed val_check_interval would miss the last step.
+        trainer.val_check_batch = 1 if validates else math.inf
+        if validates or self.figures or trainer.should_stop or Interval(trainer.log_every_n_steps).is_due(*progress):
+            self.check_health()
+            self.figures = {"train/loss": float(self._loss)} | self.figures
+            self.record({name: count for name, count in self.counters.items() if name != "tokens"})
+            self.record(self.step_figures())
+        self._set_learning_rates()
+
+    def on_validation_epoch_start(self) -> None:
+        self._measured: list[Any] = []
+        self._validating.enter_context(self.stopwatch.paused())
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        # Every rank is handed every batch: a sampler would pad with repeats, and an empty loader would hang.
+        if batch_idx % self.trainer.world_size == self.global_rank:
+            with fastest_attention(self.device):
+                self._measured.append(self.measure(batch))
+
+    def on_validation_epoch_end(self) -> None:
+        self._validating.close()
+        # Lightning's sanity check is the validation of the untrained model, if it reads every batch.
+        if not self.trainer.sanity_checking or self.trainer.num_sanity_val_steps == math.inf:
+            self.record(self.validation_figures([part for rank in gather_from_ranks(self._measured) for part in rank]))
 
     def _seed_dropout(self, step: int) -> None:
         seed = derive_seed(self.optimization.seed, "dropout", step, self.global_rank)
@@ -119,14 +161,29 @@ class StepModule(lightning.LightningModule):
     def check_health(self) -> None:
         """Stop every rank if a loss or a weight is not finite. It waits for the device, so not in each step."""
         largest = torch.stack(torch._foreach_norm([weight.detach() for weight in self._trained], 1)).sum()
-        if not math.isfinite(self.sum_over_ranks(self._loss_so_far + 0 * largest)):
+        if not math.isfinite(self._loss_so_far + 0 * largest):
             raise UserError(
                 f"the loss is not finite by step {self.global_step}, so the run stops; its last good "
                 "checkpoint, if any, is untouched. Try a lower optimizer.lr or a longer schedule.warmup."
             )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["counters"] = dict(self.counters)
+        checkpoint["counters"], checkpoint["should_stop"] = dict(self.counters), self.trainer.should_stop
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.counters = dict(checkpoint["counters"])
+        self.trainer.should_stop = checkpoint.get("should_stop", False)
+        # The place in the loop follows from the step, whichever hook the checkpoint was saved in.
+        step, loop = checkpoint["global_step"], checkpoint["loops"]["fit_loop"]
+        done = dict.fromkeys(("ready", "started", "processed", "completed"), step)
+        loop["epoch_loop.batch_progress"] = {"total": done, "current": done, "is_last_batch": False}
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
+
+
+def gather_from_ranks(value: Any) -> list[Any]:
+    """Every rank's `value`, on every rank."""
+    if not distributed.is_initialized():
+        return [value]
+    values = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values

@@ -1,8 +1,9 @@
-"""Which devices a run uses, and which of its ranks this process is."""
+"""Which devices a run uses, and who starts its ranks."""
 
 import os
-from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
+import lightning
 import torch
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
@@ -10,72 +11,75 @@ from lightning.pytorch.plugins.environments import (
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
+from lightning.pytorch.strategies import DDPStrategy
+from pydantic import Field, NonNegativeInt, PositiveInt
 
+from babylm.console import warn
 from babylm.errors import require
-from babylm.training.settings import TrainerSettings
 
 
-@dataclass(frozen=True)
-class Placement:
-    accelerator: str
-    devices: int
-    num_nodes: int
-    # Of this process; or, if it has yet to start the ranks of its node, of the first of them.
-    rank: int
-    environment: ClusterEnvironment
+class OwnRanksDDP(DDPStrategy):
+    """Has no launcher in the process that is to start the ranks, which Lightning would refuse in a notebook."""
 
     @property
-    def world_size(self) -> int:
-        return self.devices * self.num_nodes
-
-    @property
-    def must_start_ranks(self) -> bool:
-        return self.world_size > 1 and not self.environment.creates_processes_externally
+    def launcher(self) -> Any:
+        is_a_rank = self.cluster_environment is not None and self.cluster_environment.creates_processes_externally
+        return super().launcher if is_a_rank else None
 
 
-def place(settings: TrainerSettings) -> Placement:
+def place(
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto",
+    devices: PositiveInt | Literal["auto", -1] | Annotated[list[NonNegativeInt], Field(min_length=1)] = "auto",
+    num_nodes: PositiveInt = 1,
+    precision: Literal["auto", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed"] = "auto",
+) -> dict[str, Any]:
+    """These arguments as the Trainer takes them, and the launcher's environment among its `plugins`."""
     gpus = torch.cuda.device_count()
-    accelerator = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(settings.accelerator, settings.accelerator)
-    available = {"cuda": gpus > 0, "mps": torch.backends.mps.is_available()}.get(accelerator, True)
-    require(available, f"trainer.accelerator={settings.accelerator}, but torch finds no such device.")
-    placement = _launched(settings, accelerator) or _standalone(settings, accelerator)
-    require(
-        accelerator != "cuda" or placement.devices <= gpus,
-        f"trainer.devices={placement.devices}, but this machine shows {gpus} GPUs.",
-    )
-    return placement
+    kind = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(accelerator, accelerator)
+    available = {"cuda": gpus > 0, "mps": torch.backends.mps.is_available()}.get(kind, True)
+    require(available, f"trainer.accelerator={accelerator}, but torch finds no such device.")
+    asked = len(devices) if isinstance(devices, list) else None if devices in ("auto", -1) else int(devices)
+    environment, count, num_nodes = _launched(asked, num_nodes) or _standalone(asked, num_nodes, kind)
+    needed = max(devices) + 1 if isinstance(devices, list) else count
+    require(kind != "cuda" or needed <= gpus, f"trainer.devices={devices}, but this machine shows {gpus} GPUs.")
+    if isinstance(devices, list) and accelerator == "auto" and kind == "cpu":
+        warn(f"there is no GPU, so trainer.devices={devices} stands for as many processes on the CPU.")
+    if precision == "auto":
+        precision = "bf16-mixed" if kind == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
+    chosen = devices if isinstance(devices, list) and kind == "cuda" else count
+    return dict(accelerator=kind, devices=chosen, num_nodes=num_nodes, precision=precision, plugins=[environment])  # noqa: C408
 
 
-def _launched(settings: TrainerSettings, accelerator: str) -> Placement | None:
-    """The placement that torchrun or srun gave this process."""
+def must_start_ranks(trainer: lightning.Trainer) -> bool:
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    return trainer.world_size > 1 and environment is not None and not environment.creates_processes_externally
+
+
+def _launched(devices: int | None, num_nodes: int) -> tuple[ClusterEnvironment, int, int] | None:
+    """The environment, the devices of a node and the nodes that torchrun or srun gave this process."""
     environment: ClusterEnvironment
     if TorchElasticEnvironment.detect():
         environment, launcher = TorchElasticEnvironment(), "torchrun"
-        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        count = int(os.environ["LOCAL_WORLD_SIZE"])
     # A batch script sees SLURM_NTASKS too, but only the tasks of srun have a step.
     elif int(os.environ.get("SLURM_NTASKS", 1)) > 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         environment, launcher = SLURMEnvironment(auto_requeue=False), "srun"
-        devices = environment.world_size() // int(os.environ.get("SLURM_NNODES", 1))
+        count = environment.world_size() // int(os.environ.get("SLURM_NNODES", 1))
     else:
         return None
-    nodes = environment.world_size() // devices
+    nodes = environment.world_size() // count
     require(
-        settings.devices in ("auto", devices) and settings.num_nodes in (1, nodes),
-        f"{launcher} started {devices} processes on each of {nodes} nodes, but trainer.devices="
-        f"{settings.devices} and trainer.num_nodes={settings.num_nodes}. Leave both out, or make them agree.",
+        devices in (None, count) and num_nodes in (1, nodes),
+        f"{launcher} started {count} processes on each of {nodes} nodes, but trainer.devices="
+        f"{devices or 'auto'} and trainer.num_nodes={num_nodes}. Leave both out, or make them agree.",
     )
-    return Placement(accelerator, devices, nodes, environment.global_rank(), environment)
+    return environment, count, nodes
 
 
-def _standalone(settings: TrainerSettings, accelerator: str) -> Placement:
-    environment = LightningEnvironment()
-    all_devices = torch.cuda.device_count() if accelerator == "cuda" else 1
-    devices = all_devices if settings.devices == "auto" else settings.devices
+def _standalone(devices: int | None, num_nodes: int, accelerator: str) -> tuple[ClusterEnvironment, int, int]:
     require(
-        settings.num_nodes == 1 or {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"} <= os.environ.keys(),
-        f"trainer.num_nodes={settings.num_nodes} needs torchrun, srun, or the variables MASTER_ADDR, "
+        num_nodes == 1 or {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"} <= os.environ.keys(),
+        f"trainer.num_nodes={num_nodes} needs torchrun, srun, or the variables MASTER_ADDR, "
         "MASTER_PORT and NODE_RANK on each node.",
     )
-    several = devices * settings.num_nodes > 1
-    rank = environment.node_rank() * devices + environment.local_rank() if several else 0
-    return Placement(accelerator, devices, settings.num_nodes, rank, environment)
+    return LightningEnvironment(), devices or (torch.cuda.device_count() if accelerator == "cuda" else 1), num_nodes

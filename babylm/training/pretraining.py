@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,54 +16,79 @@ from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
+from babylm.models.base import Architecture, LanguageModel
+from babylm.models.export import blueprint, require_faithful
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, shift_left
+from babylm.objectives.building import build_model
+from babylm.objectives.validation import validators
+from babylm.seeds import derive_seed
 from babylm.training.averaging import WeightAverage
-from babylm.training.module import Optimization, StepModule
+from babylm.training.module import StepModule
+from babylm.training.settings import Optimization
 
 _VALIDATION_RATE = 0.15
 
 
-@dataclass(frozen=True)
-class Method:
-    """What is learnt, and how."""
-
-    objective: Objective
-    masker: Masker
-    rates: RateSchedule
-    z_loss: float = 0.0
-    ema_decay: float | None = None
-
-    @property
-    def is_adaptive(self) -> bool:
-        return self.objective.uses_masking and isinstance(self.masker, AdaptiveMasker)
-
-
 class PretrainingModule(StepModule):
-    def __init__(self, model: nn.Module, method: Method, data: TextDataModule, optimization: Optimization) -> None:
-        super().__init__(model, optimization)
-        self.method, self.data = method, data
-        self.average = WeightAverage(model, method.ema_decay)
+    """Making one prepares `data`, whose vocabulary the model needs."""
+
+    def __init__(
+        self,
+        data: TextDataModule,
+        architecture: Architecture,
+        objective: Objective,
+        masker: Masker,
+        rates: RateSchedule,
+        optimization: Optimization,
+        z_loss: float = 0.0,
+        ema_decay: float | None = None,
+    ) -> None:
+        self.planned_steps, steps = data.run_length(optimization.max_steps, optimization.max_epochs)
+        torch.manual_seed(derive_seed(optimization.seed, "initial weights"))
+        model, own = build_model(objective, architecture, data.prepared.vocabulary, data.batches.max_seq_len)
+        super().__init__(model, optimization, steps)
+        self.objective_parameters = own
+        self.data, self.objective, self.masker, self.rates = data, objective, masker, rates
+        self.average = WeightAverage(model, ema_decay)
+        self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
+        require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = 0
+        self.warnings: list[str] = []
         # Of this rank's rows in the last step, for the feedback callback.
         self.outcomes: list[Outcome] = []
+        self._z_loss, self._validators = z_loss, validators(objective)
+
+    @property
+    def exported(self) -> LanguageModel:
+        return self.objective.exported(self.model)
+
+    @property
+    def adaptive_masker(self) -> AdaptiveMasker | None:
+        return self.masker if self.objective.uses_masking and isinstance(self.masker, AdaptiveMasker) else None
+
+    def trained(self) -> nn.Module:
+        has_own = list(self.objective_parameters.parameters())
+        return nn.ModuleList([self.model, self.objective_parameters]) if has_own else self.model
 
     def setup(self, stage: str) -> None:
-        self.prepare_masking(self.trainer.strategy.root_device)
-
-    def prepare_masking(self, device: torch.device) -> None:
-        method, prepared = self.method, self.data.prepared
+        device, prepared, compile = self.trainer.strategy.root_device, self.data.prepared, self.optimization.compile
         self._corruption = Corruption(prepared.vocabulary, device)
-        self._weights = torch.tensor(method.objective.weights, device=device)
-        self._scoring = Scoring(method.z_loss, method.is_adaptive, static_shapes=device.type == "cuda")
-        method.masker.setup(torch.tensor(prepared.train.counts, device=device), method.rates.mask_ratio)
+        self._weights = torch.tensor(self.objective.weights, device=device)
+        self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, static_shapes=device.type == "cuda")
+        self.masker.setup(torch.tensor(prepared.train.counts, device=device), self.rates.mask_ratio)
+        if (device.type == "cuda" and self.data.packing.fills_rows) if compile == "auto" else compile:
+            for part in self.model.modules():
+                if isinstance(part, LanguageModel):
+                    part.compile_body()
 
     def micro_losses(self, batch: Batch) -> Sequence[Callable[[], tuple[Tensor, Tensor]]]:
-        self._rate = self.method.rates.at(batch.number, self.total_steps)
-        step = self._step(batch, self.method.masker, self._rate, self.optimization.seed)
-        self._examples = self.method.objective.examples(step)
+        assert batch.number == self.global_step
+        self._rate = self.rates.at(batch.number, self.total_steps)
+        self._examples = self.objective.examples(self._step(batch, self.masker, self._rate, self.optimization.seed))
         self.counters["tokens"] += batch.real_tokens
         self.counters["words_seen"] += batch.words
         self.outcomes = []
+        self._terms: dict[str, Tensor] = {}
         # Every rank has the whole step, so it knows the counts without asking the others.
         counts = self._examples.counts().clamp(min=1)
         rank, ranks, rows = self.global_rank, self.trainer.world_size, len(batch.tokens)
@@ -72,9 +96,11 @@ class PretrainingModule(StepModule):
         return [partial(self._micro_loss, part, counts) for part in self._micro_batches(share)]
 
     def _micro_loss(self, examples: Examples, counts: Tensor) -> tuple[Tensor, Tensor]:
-        result = self.method.objective.loss(self.model, examples, self._scoring)
+        result = self.objective.loss(self.model, examples, self._scoring)
         if result.outcome is not None:
             self.outcomes.append(result.outcome)
+        for name, term in (result.terms or {}).items():
+            self._terms[name] = self._terms.get(name, 0) + term.detach() / counts[0]
         return (result.losses * self._weights / counts).sum(), result.penalty / counts[0]
 
     def _step(self, batch: Batch, masker: Masker, rate: float, key: int | str) -> Step:
@@ -89,53 +115,66 @@ class PretrainingModule(StepModule):
             size = size * settings.max_seq_len // length  # shorter rows fit the same memory in larger numbers
         return (examples.rows(start, start + size) for start in range(0, rows, size))
 
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        assert batch.number == self.global_step
-        super().training_step(batch, batch_idx)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = super().training_step(batch, batch_idx)
         self.average.update(self.global_step)
+        return loss
 
-    def step_metrics(self) -> dict[str, float]:
-        metrics, examples = super().step_metrics(), self._examples
-        if self.method.objective.uses_masking:
-            metrics["mask/target"] = self._rate
+    def step_figures(self) -> dict[str, float]:
+        figures, examples = super().step_figures(), self._examples
+        figures |= {f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self._terms.items()}
+        if self.objective.uses_masking:
+            figures["mask/target"] = self._rate
         if examples.was_masked is not None and examples.maskable is not None and examples.maskable.any():
-            metrics["mask/realised"] = float(examples.was_masked.sum() / examples.maskable.sum())
-        if self.method.is_adaptive and isinstance(masker := self.method.masker, AdaptiveMasker):
-            metrics |= {"amlm/updates": masker.updates, "amlm/spread": float(masker.table.max() / masker.table.min())}
-        return metrics
+            figures["mask/realised"] = float(examples.was_masked.sum() / examples.maskable.sum())
+        if masker := self.adaptive_masker:
+            figures |= {"amlm/updates": masker.updates, "amlm/spread": float(masker.table.max() / masker.table.min())}
+        return figures
 
-    def validate(self) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        with self.average.applied():
-            for validator in self.method.objective.validators():
-                sums, counts = self.sum_over_ranks(self._validation_sums(validator)).tolist()
-                means = zip(validator.metrics, sums, counts, strict=True)
-                metrics |= {name: total / count for name, total, count in means if count}
-        return metrics
+    def on_validation_epoch_start(self) -> None:
+        super().on_validation_epoch_start()
+        self._validating.enter_context(self.average.applied())
 
-    def _validation_sums(self, validator: Objective) -> Tensor:
-        """This rank's summed losses, and what to divide them by."""
-        sums = torch.zeros((2, len(validator.metrics)), dtype=torch.float64)
-        for batch in self.data.validation_batches(self.global_rank, self.trainer.world_size):
-            batch = self.transfer_batch_to_device(batch, self.device, 0)
+    def measure(self, batch: Batch) -> list[tuple[str, float, float]]:
+        """Each figure's summed loss, and what to divide it by."""
+        measured = []
+        for objective, names, part in self._validators:
             # The same masks for every strategy and every seed.
-            examples = validator.examples(self._step(batch, StandardMasker(), _VALIDATION_RATE, "validation"))
-            for part in self._micro_batches(examples):
-                sums[0] += validator.loss(self.model, part, Scoring()).losses.cpu()
-            if validator.metrics == ("valid/bits_per_byte",):
+            examples = objective.examples(self._step(batch, StandardMasker(), _VALIDATION_RATE, "validation"))
+            losses = [
+                objective.loss(part(self.model), rows, Scoring()).losses for rows in self._micro_batches(examples)
+            ]
+            counts = examples.counts().tolist()
+            if names == ("valid/bits_per_byte",):
                 assert batch.widths is not None
-                widths = shift_left(batch.widths, 1, 0)[examples.targets != NO_TARGET]
-                sums[1] += math.log(2) * int(widths.sum())
-            else:
-                sums[1] += examples.counts().cpu()
-        return sums.to(self.device) if self.device.type == "cuda" else sums
+                counts = [math.log(2) * int(shift_left(batch.widths, 1, 0)[examples.targets != NO_TARGET].sum())]
+            sums = torch.stack(losses).cpu().double().sum(dim=0).tolist()
+            measured += [(name, total, count) for name, total, count in zip(names, sums, counts, strict=True) if name]
+        return measured
+
+    def validation_figures(self, measured: list[list[tuple[str, float, float]]]) -> dict[str, float]:
+        sums: dict[str, tuple[float, float]] = {}
+        for name, total, count in (entry for batch in measured for entry in batch):
+            before = sums.get(name, (0.0, 0.0))
+            sums[name] = (before[0] + total, before[1] + count)
+        return {name: total / count for name, (total, count) in sums.items() if count}
 
     def exported_weights(self) -> dict[str, Tensor]:
-        """A copy of the weights that users get: the averaged ones, if they are averaged."""
+        """The weights that users get: the averaged ones, if they are averaged."""
         with self.average.applied():
-            weights = self.method.objective.exported(self.model).pretrained.state_dict()
+            weights = self.exported.pretrained.state_dict()
             # Without an average these are the live tensors, which a checkpoint then stores only once.
-            return {name: weight.clone() for name, weight in weights.items()} if self.method.ema_decay else weights
+            return {name: weight.clone() for name, weight in weights.items()} if self.average.weights else weights
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "task": "text",
+            "steps": self.global_step,
+            "words_seen": self.counters["words_seen"],
+            "parameters": sum(parameter.numel() for parameter in self.exported.parameters()),
+            **self.data.facts(),
+            "warnings": self.warnings,
+        }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -1,37 +1,64 @@
-"""The folder of one run, and the rules for starting or continuing in it."""
+"""The folder of one run: reading and writing it, and the rules for starting or continuing in it."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
-from babylm.errors import UserError
-from babylm.files import remove_drafts, write_json, write_text
+from babylm.console import warn
+from babylm.errors import UserError, require
+from babylm.files import read_json, read_yaml, remove_drafts, write_json, write_text
 from babylm.trees import flatten
 
 _FORMAT_VERSION = 1
 # These say where and how a run is computed or watched, not what it computes.
 INCIDENTAL = (
-    *("format_version", "run_dir", "cache_dir", "sweep", "choices", "logger", "checkpoint"),
+    *(
+        "format_version",
+        "run_dir",
+        "cache_dir",
+        "sweep",
+        "choices",
+        "logger",
+        "checkpoint",
+        "check",
+        "optimized_metric",
+    ),
+    *("trainer.max_time", "trainer.profiler", "trainer.strategy", "trainer.fast_dev_run", "trainer.detect_anomaly"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.num_sanity_val_steps"),
     *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.log_every_n_steps"),
     *("trainer.compile", "data.micro_batch_size", "data.num_workers"),
     *("validation.every_steps", "validation.at_start", "evaluation.every_steps"),
 )
-# An unfinished run may be scored otherwise, and find its files elsewhere: the checkpoint knows their content.
+# An unfinished run may be scored and watched otherwise, and find its files elsewhere: it knows their content.
 _MOVABLE = (
-    *("eval_data", "eval_encoding", "evaluation"),
+    *("eval_data", "eval_encoding", "evaluation", "callbacks"),
     *("data.train", "data.valid", "data.audio_root", "data.parallel_text_data"),
     *("data.config_yaml", "data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
 )
 
 
+@dataclass(frozen=True)
+class Result:
+    """What `train` returns. The summary is summary.json, or of an unfinished run its latest figures."""
+
+    run_dir: Path
+    summary: dict[str, Any]
+    finished: bool
+
+
 class FolderTakenError(UserError):
     """The folder belongs to another run or job, so nothing may be written to it."""
+
+
+class NewerFormatError(FolderTakenError):
+    pass
 
 
 def _require_free(condition: object, message: str) -> None:
@@ -49,6 +76,7 @@ class RunFolder:
         self.model = path / "model"
         self.milestones = path / "milestones"
         self.evaluation = path / "evaluation"
+        self.report = path / "report.html"
         self.error = path / "error.txt"
 
     @property
@@ -63,7 +91,7 @@ class RunFolder:
                 _require_free(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
             return
         ignored = INCIDENTAL if self.is_finished else INCIDENTAL + _MOVABLE
-        before, now = flatten(self._stored_config()), flatten(config)
+        before, now = flatten(self._own_config()), flatten(config)
         changes = [
             f"{key}: {before.get(key, 'unset')} -> {now.get(key, 'unset')}"
             for key in sorted(before.keys() | now.keys())
@@ -75,13 +103,14 @@ class RunFolder:
             "Go back to them, or choose another run_dir.",
         )
 
-    def _stored_config(self) -> dict[str, Any]:
+    def _own_config(self) -> dict[str, Any]:
         try:
-            stored = yaml.safe_load(self.config.read_bytes())
-            newer = stored["format_version"] > _FORMAT_VERSION
-        except (yaml.YAMLError, KeyError, TypeError):
-            raise FolderTakenError(f"{self.config} is not the config of a run. Choose another run_dir.") from None
-        _require_free(not newer, f"{self.path} was made by a newer babylm. Please upgrade.")
+            stored = self.read_config()
+        except NewerFormatError:
+            raise
+        except UserError:
+            stored = {}
+        _require_free("format_version" in stored, f"{self.config} is not the config of a run. Choose another run_dir.")
         return stored
 
     @contextmanager
@@ -106,13 +135,33 @@ class RunFolder:
         finally:
             lock.release()
 
+    def read_config(self) -> dict[str, Any]:
+        return _of_known_format(read_yaml(self.config), self.config)
+
+    def read_summary(self) -> dict[str, Any]:
+        summary = read_json(self.summary)
+        require(isinstance(summary, dict), f"{self.summary} is not the summary of a run.")
+        return _of_known_format(summary, self.summary)
+
     def read_metrics(self) -> list[dict[str, Any]]:
-        """The logged rows, without a last line that a kill cut short."""
-        text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
-        try:
-            return [json.loads(line) for line in text.split("\n")[:-1]]
-        except json.JSONDecodeError as error:
-            raise UserError(f"{self.metrics} is damaged: remove the line {error.doc[:60]!r}.") from None
+        """The logged rows. Lines that a kill cut short, or that are damaged, are named and left out."""
+        rows, unreadable = [], []
+        for number, line in enumerate(self.metrics.read_bytes().splitlines() if self.metrics.exists() else (), 1):
+            try:
+                row = json.loads(line)
+                rows.append(row | {"step": int(row["step"])})
+            except (ValueError, KeyError, TypeError, OverflowError):
+                unreadable += [number] if line.strip() else []
+        if unreadable:
+            count = f"{len(unreadable):,} unreadable line{'s' * (len(unreadable) > 1)}"
+            warn(f"{self.metrics}: the curves leave out {count}, from line {unreadable[0]}.")
+        return rows
+
+    def result(self) -> Result:
+        if self.is_finished:
+            return Result(self.path, self.read_summary(), finished=True)
+        latest = {name: value for row in self.read_metrics() for name, value in row.items()}
+        return Result(self.path, latest, finished=False)
 
     def rewrite_metrics(self, rows: list[dict[str, Any]]) -> None:
         write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in rows))
@@ -132,3 +181,10 @@ class RunFolder:
     def finish(self, config: dict[str, Any], summary: dict[str, Any]) -> None:
         self._write_config(config)  # its files may have moved since it began
         write_json(self.summary, {"format_version": _FORMAT_VERSION, **summary})
+
+
+def _of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    version = content.get("format_version")
+    if isinstance(version, int | float) and version > _FORMAT_VERSION:
+        raise NewerFormatError(f"{path} has format {version}, from a newer babylm. Upgrade babylm to read it.")
+    return content

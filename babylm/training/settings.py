@@ -6,22 +6,8 @@ from typing import Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from babylm.errors import require
-
-
-@dataclass(frozen=True)
-class TrainerSettings:
-    max_steps: PositiveInt | None = None
-    max_epochs: PositiveFloat | None = None
-    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
-    devices: PositiveInt | Literal["auto"] = "auto"
-    num_nodes: PositiveInt = 1
-    precision: Literal["auto", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed"] = "auto"
-    compile: bool | Literal["auto"] = "auto"
-    gradient_clip_val: PositiveFloat | None = 2.0
-    log_every_n_steps: PositiveInt = 10
-
-    def __post_init__(self) -> None:
-        require(self.max_steps or self.max_epochs, "set trainer.max_steps or trainer.max_epochs.")
+from babylm.training.optimizers.recipe import OptimizerRecipe
+from babylm.training.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -32,3 +18,21 @@ class Interval:
 
     def is_due(self, steps_done: int, total_steps: int) -> bool:
         return steps_done == total_steps or bool(self.every_steps and steps_done % self.every_steps == 0)
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """What a module needs for its steps, with the keys of `trainer` that it handles in Lightning's place."""
+
+    optimizer: OptimizerRecipe
+    schedule: Schedule
+    seed: int
+    validation: Interval
+    max_steps: PositiveInt | None = None
+    max_epochs: PositiveFloat | None = None
+    gradient_clip_val: PositiveFloat | None = None
+    gradient_clip_algorithm: Literal["norm", "value"] | None = None
+    compile: bool | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        require(self.max_steps or self.max_epochs, "set trainer.max_steps or trainer.max_epochs.")

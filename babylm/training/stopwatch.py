@@ -10,6 +10,7 @@ import torch
 class Stopwatch:
     def __init__(self) -> None:
         self.start(0.0)
+        self._last = (-1.0, 0)
 
     def start(self, seconds: float) -> None:
         self._origin = time.perf_counter() - seconds
@@ -27,3 +28,8 @@ class Stopwatch:
             yield
         finally:
             self.start(seconds)
+
+    def speed(self, count: int) -> float:
+        """How fast `count` has grown since the last call, by the second."""
+        (seconds, before), self._last = self._last, (self.seconds, count)
+        return (count - before) / (self._last[0] - seconds)

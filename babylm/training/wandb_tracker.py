@@ -4,20 +4,21 @@ import netrc
 import os
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 from pydantic import PositiveFloat
 
 from babylm.console import warn
 from babylm.files import write_text
-from babylm.training.tracking import Tracker
 
 
-class WandbTracker(Tracker):
-    """Lightning's WandbLogger would reuse a live run, wait for the network and lose steps after a resume."""
+class WandbTracker(WandbLogger):
+    """Starts the W&B run itself: WandbLogger would reuse a live one, wait for the network and lose steps."""
 
     def __init__(
         self,
@@ -29,10 +30,11 @@ class WandbTracker(Tracker):
         mode: Literal["online", "offline", "disabled"] | None = None,
         timeout: PositiveFloat = 30,
     ) -> None:
+        super().__init__(project=project, name=name)
         self._options = {"project": project, "entity": entity, "name": name, "group": group, "tags": tags}
         self._mode = mode
         self._timeout = timeout
-        self._run: Any = None
+        self._is_broken = False
 
     def start(self, folder: Path, config: dict[str, Any]) -> None:
         if os.environ.get("WANDB_MODE") == "":
@@ -41,11 +43,13 @@ class WandbTracker(Tracker):
         if mode == "online" and not _is_logged_in():
             warn("W&B has no API key (see `wandb login`), so it logs offline.")
             mode = "offline"
+        self._save_dir, self._owns_service = str(folder), "WANDB_SERVICE" not in os.environ
         # The library's own crash reports would go to the network unasked.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        in_agent = "WANDB_SWEEP_ID" in os.environ and "WANDB_RUN_ID" in os.environ
         id_file = folder / "wandb" / "run_id.txt"
         if not id_file.exists():
-            write_text(id_file, secrets.token_hex(6))
+            write_text(id_file, os.environ["WANDB_RUN_ID"] if in_agent else secrets.token_hex(6))
         options = self._options | {
             "id": id_file.read_text().strip(),
             "name": self._options["name"] or folder.resolve().name,
@@ -60,6 +64,8 @@ class WandbTracker(Tracker):
             # Its service holds on to the id of the failed attempt, and would refuse it as in use.
             _attempt(wandb.teardown, "stop", self._timeout + 5)
             self._open("offline", options)
+        if self._experiment is None:
+            self._open("disabled", options)
 
     def _open(self, mode: Any, options: dict[str, Any]) -> bool:
         import wandb
@@ -77,36 +83,28 @@ class WandbTracker(Tracker):
             return run
 
         # Starting W&B's local service needs no network, but some time on a busy machine.
-        self._run = _attempt(connect, "start", self._timeout + (5 if mode == "online" else 60))
-        return self._run is not None
+        self._experiment = _attempt(connect, "start", self._timeout + (5 if mode == "online" else 60))
+        return self._experiment is not None
 
-    def log(self, row: dict[str, Any]) -> None:
-        if self._run is None:
-            return
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         try:
-            self._run.log(row)
+            if not self._is_broken:
+                self.experiment.log(dict(metrics) if step is None else {"step": step, **metrics})
         except Exception as error:
             warn(f"W&B failed ({error}); the run goes on without it.")
-            self._run = None
-
-    def log_histogram(self, step: int, name: str, values: Sequence[float]) -> None:
-        import wandb
-
-        self.log({"step": step, name: wandb.Histogram(values)})
-
-    def log_table(self, step: int, name: str, rows: Sequence[dict[str, Any]]) -> None:
-        import wandb
-
-        if rows:
-            table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
-            self.log({"step": step, name: table})
+            self._is_broken = True
 
     def finish(self, summary: dict[str, Any] | None) -> None:
-        run, self._run = self._run, None
+        import wandb
+
+        run: Any = self._experiment
 
         def close() -> None:
             run.summary.update(summary or {})
             run.finish(exit_code=0 if summary else 1)
+            if self._owns_service and wandb.run is None:
+                wandb.teardown()  # it would keep the variables of this run for the next
 
         if run is not None:
             _attempt(close, "finish", 2 * self._timeout if not run.offline else 120)

@@ -1,3 +1,3 @@
 _target_: babylm.masking.amlm_soft.SoftAmlmMasker
-amlm_update_interval: ${if_demo:50,200}  # optimizer steps
+amlm_update_interval: ${usually:200}  # optimizer steps
 rescale: true  # false: use the table as it is, whatever rate that gives

@@ -24,7 +24,8 @@ def test_each_recipe_of_the_readme_finishes_all_its_jobs(lab, tmp_path, recipe):
                 jobs *= argument.count(",") + 1
             folder = tmp_path / next(a for a in arguments if a.startswith("run_dir=")).partition("=")[2]
             arguments = ["-m", *lab.settings(f"eval_data={lab.pairs}", *arguments[1:])]
-        commands.run(module, *arguments, cwd=tmp_path).succeeded()
+        start = commands.run if "launcher" in line else commands.call
+        start(module, *arguments, cwd=tmp_path).succeeded()
     assert len(finished(folder)) == jobs > 1
     if "babylm.report" in recipe:
         (results,) = folder.rglob("results.csv")
@@ -34,7 +35,7 @@ def test_each_recipe_of_the_readme_finishes_all_its_jobs(lab, tmp_path, recipe):
 def test_a_failed_job_loses_no_other_and_a_second_sweep_does_only_what_is_left(lab, tmp_path):
     text = tmp_path / "late.txt"
     settings = ["-m", f"data.valid={text},{lab.valid}", f"run_dir={tmp_path / 'sweep'}"]
-    first = lab.run(*settings)
+    first = lab.call(*settings)
     first.refused("not every job")
     (error,) = tmp_path.glob("sweep/*/error.txt")
     assert "late.txt" in error.read_text() and f"Job {error.parent} failed" in first.stderr
@@ -42,15 +43,15 @@ def test_a_failed_job_loses_no_other_and_a_second_sweep_does_only_what_is_left(l
     stamp = (tmp_path / "sweep" / done / "summary.json").stat().st_mtime_ns
 
     text.write_text("\n".join(lab.lines[600:700]))
-    second = lab.run(*settings).succeeded()
+    second = lab.call(*settings).succeeded()
     assert second.stdout.count("finished already") == 1 and len(finished(tmp_path / "sweep")) == 2
     assert (tmp_path / "sweep" / done / "summary.json").stat().st_mtime_ns == stamp and not error.exists()
 
 
 def test_a_job_in_a_sweep_equals_the_same_job_alone_and_an_idle_setting_only_warns(lab, tmp_path):
     settings = ["masking=amlm", "masking.amlm_update_interval=3"]
-    swept = lab.run("-m", *settings, "objective=clm,mlm", f"hydra.sweep.dir={tmp_path}").succeeded()
-    lab.run(*settings, "objective=mlm", f"run_dir={tmp_path / 'alone'}").succeeded()
+    swept = lab.call("-m", *settings, "objective=clm,mlm", f"hydra.sweep.dir={tmp_path}").succeeded()
+    lab.call(*settings, "objective=mlm", f"run_dir={tmp_path / 'alone'}").succeeded()
     alone, second = (column(read_metrics(tmp_path / name), "train/loss") for name in ("alone", "objective-mlm"))
     assert alone == second
     (warning,) = read_summary(tmp_path / "objective-clm")["warnings"]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from tests import commands
 from tests.lab import column, options, read_metrics, read_summary
@@ -39,6 +38,20 @@ def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_pat
         ("masking.mask_rato=0.2", ["masking.mask_rato", "Did you mean masking.mask_ratio?"]),
         ("masking.amlm_lambda=0.2", ["masking.amlm_lambda", "another option"]),
         ("+trainer.max_stepz=3", ["trainer.max_stepz"]),
+        ("trainer.profiler=simple", ["+trainer.profiler="]),
+        ("+trainer.profiler=simpel", ["trainer.profiler", "simple"]),
+        ("+trainer.accumulate_grad_batches=4", ["trainer.accumulate_grad_batches", "data.micro_batch_size"]),
+        ("+trainer.val_check_interval=5", ["validation.every_steps"]),
+        ("+trainer.limit_val_batches=0", ["validation.max_tokens"]),
+        ("+trainer.limit_train_batches=5", ["trainer.max_steps"]),
+        ("+trainer.enable_checkpointing=false", ["checkpoint.every_steps"]),
+        ("+trainer.default_root_dir=elsewhere", ["run_dir"]),
+        ("+trainer.strategy=fsdp", ["trainer.strategy=fsdp", "trainer.devices"]),
+        ("+trainer.max_time=soon", ["trainer.max_time=soon", "DD:HH:MM:SS"]),
+        ("optimized_metric=valid/bpb", ["optimized_metric=valid/bpb", "valid/bits_per_byte"]),
+        ("+callbacks.stop._target_=lightning.pytorch.callbacks.EarlyStopping", ["callbacks.stop", "monitor"]),
+        ("+callbacks.odd._target_=pathlib.Path", ["not a lightning.Callback"]),
+        ("--optimizer.lr=0.01", ["Leave out the dashes", "args_no_hyphens"]),
         ("masking=amlmm", ["masking=amlmm", "amlm_soft"]),
         ("masking.mask_ratio=1.5", ["masking.mask_ratio=1.5"]),
         ("optimizer.lr=fast", ["optimizer.lr=fast", "number"]),
@@ -53,7 +66,7 @@ def test_a_mistake_is_one_line_before_any_training(lab, tmp_path, setting, words
     (tmp_path / "empty.txt").touch()
     (tmp_path / "binary.txt").write_bytes(bytes(range(256)) * 20)
     (tmp_path / "short.txt").write_text("Too few words.\nFar too few.\n")
-    result = lab.run(setting.format(tmp_path), f"run_dir={tmp_path / 'run'}", f"cache_dir={tmp_path / 'cache'}")
+    result = lab.call(setting.format(tmp_path), f"run_dir={tmp_path / 'run'}", f"cache_dir={tmp_path / 'cache'}")
     result.refused(*words)
     assert len(result.stderr.splitlines()) == 1 and not (tmp_path / "run").exists()
     assert "Training BPE" not in result.stdout or "short.txt" in setting
@@ -66,24 +79,24 @@ def test_two_jobs_on_an_empty_cache_build_it_once_and_a_third_with_another_maski
     stages = ["Training Morfessor", "Training BPE", "Encoding the training text"]
     assert [output.count(stage) for stage in stages] == [1, 1, 1]
     assert column(read_metrics(tmp_path / "a"), "train/loss") == column(read_metrics(tmp_path / "b"), "train/loss")
-    third = lab.run(*settings, "masking=span", "seed=3", f"run_dir={tmp_path / 'c'}").succeeded()
+    third = lab.call(*settings, "masking=span", "seed=3", f"run_dir={tmp_path / 'c'}").succeeded()
     assert not any(stage in third.output for stage in stages)
 
 
 def test_the_stored_config_repeats_the_run_and_the_next_command_works_for_an_awkward_path(lab, tmp_path):
     first, again = tmp_path / "a=b, é [red]", tmp_path / "again"
-    result = lab.run("masking=span", "seed=4", f"eval_data={lab.pairs}", f"run_dir='{first}'").succeeded()
+    result = lab.call("masking=span", "seed=4", f"eval_data={lab.pairs}", f"run_dir='{first}'").succeeded()
     repeat = ["--config-dir", first, "--config-name", "config", f"run_dir={again}"]
-    commands.run("babylm.train", *repeat, cwd=tmp_path).succeeded()
+    commands.call("babylm.train", *repeat, cwd=tmp_path).succeeded()
     assert column(read_metrics(again), "train/loss") == column(read_metrics(first), "train/loss")
     _, _, module, *arguments = shlex.split(result.stdout.partition("Next:")[2])
-    commands.run(module, *arguments, cwd=tmp_path).succeeded()
+    commands.call(module, *arguments, cwd=tmp_path).succeeded()
     assert (tmp_path / "my-model/model.safetensors").read_bytes() == (first / "model/model.safetensors").read_bytes()
 
 
 def test_files_of_the_user_are_not_overwritten_by_a_run(lab, tmp_path):
     (tmp_path / "model").mkdir()
-    lab.run(f"run_dir={tmp_path}").refused("model", "in the way")
+    lab.call(f"run_dir={tmp_path}").refused("model", "in the way")
 
 
 @pytest.mark.parametrize(
@@ -98,34 +111,18 @@ def test_files_of_the_user_are_not_overwritten_by_a_run(lab, tmp_path):
 def test_odd_corpora_train_without_validation_text(lab, tmp_path, text):
     (tmp_path / "odd.txt").write_text(text, encoding="utf-8")
     settings = [f"data.train={tmp_path / 'odd.txt'}", "data.valid=null", "tokenizer=morfessor_bpe", "data.batch_size=2"]
-    job, rows = lab.fit(tmp_path / "run", *settings, "tokenizer.vocab_size=280")
-    assert np.isfinite(column(rows, "train/loss")).all() and job.data.prepared.train.tokens.min() > 4
+    module, rows = lab.fit(tmp_path / "run", *settings, "tokenizer.vocab_size=280")
+    assert np.isfinite(column(rows, "train/loss")).all() and module.data.prepared.train.tokens.min() > 4
 
 
 @pytest.mark.parametrize("recipe", options("experiment"))
 def test_each_recipe_names_its_source_trains_and_keeps_the_limits_of_its_track(lab, tmp_path, recipe):
     assert re.search(r"# Source.*\n(#.*\n)*", (ROOT / f"conf/experiment/{recipe}.yaml").read_text())
     settings = [f"experiment={recipe}", "data.seq_len_schedule=[[8,0.5]]", "data.batch_size=16"]
-    job, rows = lab.fit(tmp_path, *settings)
+    module, rows = lab.fit(tmp_path, *settings)
     corpus = 100_000_000 if recipe == "strict" else 10_000_000
-    assert (job.data.budget.max_corpus_words, job.data.budget.max_words_seen) == (corpus, 10 * corpus)
+    assert (module.data.budget.max_corpus_words, module.data.budget.max_words_seen) == (corpus, 10 * corpus)
     assert rows[-1]["valid/masked_loss"] < read_metrics(tmp_path)[0]["valid/masked_loss"]
-
-
-def test_the_guides_own_masker_runs_from_outside_the_repository(lab, tmp_path):
-    guide = (ROOT / "docs/extending.md").read_text()
-    for name, content in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", guide, re.DOTALL):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content)
-    arguments = shlex.split(re.search(r"python -m babylm.train (.*)", guide)[1])
-    settings = lab.settings("objective=mlm", "data.batch_size=128", "run_dir=run")
-    commands.run("babylm.train", *arguments, *settings, cwd=tmp_path).succeeded()
-    rows = read_metrics(tmp_path / "run")
-    assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["choices"]["masking"] == "late"
-    assert column(rows, "mask/realised") == pytest.approx(column(rows, "mask/target"), abs=0.04)
-    flat = [argument for argument in arguments if "tilt" not in argument]
-    commands.run("babylm.train", *flat, *settings[:-1], "masking.tilt=0", "run_dir=flat", cwd=tmp_path).succeeded()
-    assert column(read_metrics(tmp_path / "flat"), "train/loss") != column(rows, "train/loss")
 
 
 @pytest.mark.parametrize(
@@ -136,7 +133,24 @@ def test_help_imports_nothing_heavy_and_leaves_no_files(module, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", f"babylm.{module}", "--help"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "== Settings ==" in done.stdout and not list(tmp_path.iterdir())
+    assert f"python -m babylm.{module} " in "".join(done.stdout.splitlines(keepends=True)[:4])
     assert not re.search(r"\| +(torch|transformers|lightning|pandas)$", done.stderr, re.MULTILINE)
+
+
+def test_the_package_lists_its_commands_and_the_script_runs_them_with_the_users_files(tmp_path):
+    listed = commands.call("babylm.__main__", cwd=tmp_path).succeeded().stdout
+    assert all(f"\n  {name} " in listed for name in ("train", "prepare", "report", "speech.transcribe"))
+    commands.call("babylm.__main__", "trian", cwd=tmp_path).refused("trian", "train")
+    (tmp_path / "mine.py").write_text("raise ImportError('mine was found')")
+    command = [Path(sys.executable).with_name("babylm"), "curate", "+filters.mine._target_=mine.Filter"]
+    required = ["dataset_pq_path=a", "model_dir=b", "export_dir=c"]
+    done = subprocess.run([*command, *required], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.startswith("babylm ") and "mine was found" in done.stderr
+
+
+def test_showing_the_config_prints_nothing_else(tmp_path):
+    shown = commands.call("babylm.train", "--cfg", "job", "--resolve", cwd=tmp_path).succeeded().stdout
+    assert shown.startswith("seed: 0\n")
 
 
 def test_a_wheel_trains_in_any_folder(lab, tmp_path):
@@ -160,14 +174,14 @@ def test_a_run_scores_its_chosen_tasks_as_the_evaluate_command_scores_its_export
         shutil.copytree(lab.pairs, tmp_path / "tasks" / task)
     tasks, run = f"eval_data={tmp_path / 'tasks'}", tmp_path / "run"
     chosen = ["evaluation.tasks=[supplement]", *[f"evaluation.backend={backend}"] * (backend == "causal")]
-    lab.run(tasks, *chosen, "ema_decay=0.9", f"run_dir={run}").succeeded()
+    lab.call(tasks, *chosen, "ema_decay=0.9", f"run_dir={run}").succeeded()
     again = [f"model_path={run}", tasks, "tasks=[supplement]", f"backend={backend}", "output_dir=again"]
-    commands.run("babylm.evaluate", *again, cwd=tmp_path).succeeded()
+    commands.call("babylm.evaluate", *again, cwd=tmp_path).succeeded()
     during, after = ((folder / "items.jsonl").read_text() for folder in (run / "evaluation", tmp_path / "again"))
     assert during == after and [key for key in read_summary(run) if key.startswith("eval/")] == ["eval/supplement"]
 
 
 def test_help_lists_the_options_of_each_group_and_the_settings_of_those_chosen(tmp_path):
-    plain, adaptive = (commands.run("babylm.train", "--help", *more, cwd=tmp_path) for more in ([], ["masking=amlm"]))
+    plain, adaptive = (commands.call("babylm.train", "--help", *more, cwd=tmp_path) for more in ([], ["masking=amlm"]))
     assert "\npacking: concat, sentence\n" in plain.succeeded().stdout
     assert "amlm_lambda: 0.2" in adaptive.succeeded().stdout and "amlm_lambda" not in plain.stdout

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 from scipy.signal import resample_poly
 
-from tests.commands import Running, run
+from tests.commands import Running, call, run
 from tests.speech.toy import GERMAN, TINY, WORDS, write_lines, write_manifest
 
 TRAIN, TRANSCRIBE = "babylm.speech.train", "babylm.speech.transcribe"
@@ -43,16 +43,16 @@ def metrics(folder, name):
 def trained(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     keys = ["data.max_tokens=400", "data.max_tokens_text=200", "trainer.max_epochs=40", "run_dir=run"]
-    run(TRAIN, *joint(toy, *keys), cwd=folder).succeeded()
+    call(TRAIN, *joint(toy, *keys), cwd=folder).succeeded()
     return folder / "run"
 
 
 @pytest.fixture
 def transcribe(trained, tmp_path):
-    def call(source, *keys, model=trained):
-        return run(TRANSCRIBE, f"model_path={model}", f"input={source}", "output_dir=out", *keys, cwd=tmp_path)
+    def decode(source, *keys, model=trained):
+        return call(TRANSCRIBE, f"model_path={model}", f"input={source}", "output_dir=out", *keys, cwd=tmp_path)
 
-    return call
+    return decode
 
 
 def hypotheses(folder):
@@ -148,7 +148,7 @@ def test_a_mistake_in_transcribing_is_one_line_and_writes_nothing(toy, tmp_path,
 
 
 def test_text_alone_trains_a_model_that_refuses_speech(toy, tmp_path, transcribe):
-    run(TRAIN, *small(toy, *text(toy), "trainer.max_epochs=60", "run_dir=run"), cwd=tmp_path).succeeded()
+    call(TRAIN, *small(toy, *text(toy), "trainer.max_epochs=60", "run_dir=run"), cwd=tmp_path).succeeded()
     losses = metrics(tmp_path / "run", "train/loss")
     assert losses[-1] < 0.6 * losses[0]
     transcribe(toy / "test.tsv", model="run").refused("trained on no speech")
@@ -156,7 +156,7 @@ def test_text_alone_trains_a_model_that_refuses_speech(toy, tmp_path, transcribe
 
 def test_bad_data_is_named_before_a_run_starts(toy, tmp_path):
     write_manifest(tmp_path / "m.tsv", [["a", "a.wav", 1]], ["id", "audio", "n_frames"])
-    run(TRAIN, *small(toy, "data.train=m.tsv", "run_dir=run"), cwd=tmp_path).refused("line 1", "tgt_text")
+    call(TRAIN, *small(toy, "data.train=m.tsv", "run_dir=run"), cwd=tmp_path).refused("line 1", "tgt_text")
     assert not (tmp_path / "run").exists()
 
 
@@ -170,7 +170,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, t
     keys = joint(toy, "trainer.max_steps=60", "checkpoint.every_steps=7", "trainer.log_every_n_steps=1")
     keys += ["data.batch_size=8", "data.sampling_alpha=0.5", "data.text_sample_ratio=0.5"]
     keys += ["data.mask_text_ratio=0.2", "guide_alpha=0.5", "guide_after_steps=30"]
-    run(TRAIN, *keys, "run_dir=whole", cwd=tmp_path).succeeded()
+    call(TRAIN, *keys, "run_dir=whole", cwd=tmp_path).succeeded()
 
     running = Running(TRAIN, *keys, "run_dir=killed", cwd=tmp_path)
     while running.process.is_alive() and not (tmp_path / "killed/checkpoints/last.ckpt").exists():
@@ -180,7 +180,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, t
     transcribe(toy / "test.tsv", model="killed").refused("not finished")
     shutil.copytree(toy / "text", tmp_path / "moved")
     keys.append("data.parallel_text_data=moved")
-    resumed = run(TRAIN, *keys, "run_dir=killed", "data.num_workers=1", cwd=tmp_path).succeeded()
+    resumed = call(TRAIN, *keys, "run_dir=killed", "data.num_workers=1", cwd=tmp_path).succeeded()
     assert "Continuing" in resumed.stdout
     torch.testing.assert_close(weights(tmp_path / "killed"), weights(tmp_path / "whole"), atol=0, rtol=0)
     assert metrics(tmp_path / "killed", "train/loss") == metrics(tmp_path / "whole", "train/loss")
@@ -192,7 +192,7 @@ def test_two_processes_train_on_both_kinds_of_batch_as_one_process_does(toy, tmp
     keys += ["data.update_mix_data=true", "model.dropout=0", "optimizer.eps=1e-4"]
     keys += ["trainer.max_steps=16", "trainer.log_every_n_steps=1", "trainer.accelerator=cpu"]
     for devices in (1, 2):
-        run(TRAIN, *keys, f"trainer.devices={devices}", f"run_dir=on{devices}", cwd=tmp_path).succeeded()
+        call(TRAIN, *keys, f"trainer.devices={devices}", f"run_dir=on{devices}", cwd=tmp_path).succeeded()
     one, two = tmp_path / "on1", tmp_path / "on2"
     assert {0, 1} < set(metrics(two, "train/speech_share"))
     for name in ("train/loss", "valid/loss", "valid/wer"):

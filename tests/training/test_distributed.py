@@ -23,13 +23,13 @@ def assert_same_curves(folder, reference):
 @pytest.fixture(scope="module")
 def one_device(lab, tmp_path_factory):
     folder = tmp_path_factory.mktemp("one")
-    lab.run(*UNEVEN, f"run_dir={folder}").succeeded()
+    lab.call(*UNEVEN, f"run_dir={folder}").succeeded()
     assert read_summary(folder)["amlm/updates"] == 4
     return folder
 
 
 def test_four_micro_batches_give_the_curves_of_one(lab, one_device, tmp_path):
-    lab.run(*UNEVEN, "data.micro_batch_size=2", f"run_dir={tmp_path}").succeeded()
+    lab.call(*UNEVEN, "data.micro_batch_size=2", f"run_dir={tmp_path}").succeeded()
     assert_same_curves(tmp_path, one_device)
 
 
@@ -37,7 +37,7 @@ def test_four_micro_batches_give_the_curves_of_one(lab, one_device, tmp_path):
 def test_two_ranks_give_the_curves_and_scores_of_one(lab, tmp_path, objective):
     settings = (*SETTINGS, f"objective={objective}", "data.batch_size=7", f"eval_data={lab.pairs}")
     settings += ("objective.mix=rows", "objective.mntp_ratio=3") * (objective == "gpt_bert")
-    lab.run(*settings, f"run_dir={tmp_path / 'one'}").succeeded()
+    lab.call(*settings, f"run_dir={tmp_path / 'one'}").succeeded()
     for rank in two_ranks(lab, "srun", *settings, "data.micro_batch_size=3", f"run_dir={tmp_path / 'two'}"):
         rank.succeeded()
     assert_same_curves(tmp_path / "two", tmp_path / "one")
@@ -78,7 +78,6 @@ def test_a_run_continues_on_another_number_of_devices(lab, one_device, tmp_path)
 
     with pytest.raises(Stop):
         lab.fit(tmp_path, *UNEVEN, callbacks=[LambdaCallback(on_train_batch_end=stop_at_13)])
-    (tmp_path / "config.yaml").write_bytes((one_device / "config.yaml").read_bytes())
     for rank in two_ranks(lab, "srun", *UNEVEN, f"run_dir={tmp_path}"):
         rank.succeeded()
     assert_same_curves(tmp_path, one_device)
@@ -94,4 +93,4 @@ def test_a_run_continues_on_another_number_of_devices(lab, one_device, tmp_path)
     ],
 )
 def test_a_mistake_under_ddp_is_one_line(lab, tmp_path, settings, words):
-    lab.run(*settings, f"run_dir={tmp_path}").refused(words)
+    lab.call(*settings, f"run_dir={tmp_path}").refused(words)

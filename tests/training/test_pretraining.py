@@ -3,6 +3,7 @@ import math
 import lightning
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from safetensors.torch import load_file
 
 from babylm.errors import UserError
@@ -30,14 +31,14 @@ def flat_weights(module):
 def test_every_masking_trains_with_every_objective(lab, tmp_path, masking, objective):
     adaptive, masks = masking.startswith("amlm"), objective not in ("clm", "mtp")
     settings = [f"masking={masking}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]
-    job, rows = lab.fit(tmp_path, *settings, "masking.amlm_update_interval=3")
+    module, rows = lab.fit(tmp_path, *settings, "masking.amlm_update_interval=3")
     start = read_metrics(tmp_path)[0]
     assert all(rows[-1][name] < start[name] for name in start if name.startswith("valid/"))
     assert column(rows, "amlm/updates") == ([0, 0, 1, 1, 1, 2, 2, 2] if adaptive and masks else [])
     assert rows[-1].get("amlm/spread", 2) > 1
-    idle = [sentence for sentence in job.warnings if sentence.startswith(f"masking={masking} has no effect")]
+    idle = [sentence for sentence in module.warnings if sentence.startswith(f"masking={masking} has no effect")]
     assert len(idle) == (not masks and masking != "standard")
-    assert any(sentence.startswith("masking.amlm_update_interval has no") for sentence in job.warnings) != adaptive
+    assert any(sentence.startswith("masking.amlm_update_interval has no") for sentence in module.warnings) != adaptive
 
 
 @pytest.mark.parametrize("objective", options("objective"))
@@ -47,19 +48,19 @@ def test_a_model_trains_with_the_objectives_that_fit_and_is_refused_with_the_res
     settings = [f"model={model}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]
     if objective not in fitting:
         with pytest.raises(UserError, match=f"fits model=.*tiny.*model={model} fits objective=") as refusal:
-            lab.job(tmp_path, *settings, f"cache_dir={tmp_path / 'cache'}")
+            lab.whole(tmp_path, *settings, f"cache_dir={tmp_path / 'cache'}")
         assert str(refusal.value).endswith("|".join(fitting) + ".")
         assert not (tmp_path / "cache").exists()
         return
-    job = lab.job(tmp_path, *settings, f"eval_data={lab.pairs}", "packing=sentence")
-    summary, start = job.train(), read_metrics(tmp_path)[0]
+    summary = lab.whole(tmp_path, *settings, f"eval_data={lab.pairs}", "packing=sentence").summary
+    start = read_metrics(tmp_path)[0]
     assert all(summary[name] < start[name] for name in start if name.startswith("valid/"))
     assert "eval/pairs" in summary and not list((tmp_path / "model").glob("modeling*"))
 
 
 @pytest.mark.parametrize("named, expected", [([], "AmlmMasker"), (["masking=span"], "SpanMasker")])
 def test_the_amlm_objective_masks_adaptively_unless_told_otherwise(lab, tmp_path, named, expected):
-    assert type(lab.job(tmp_path, "objective=amlm", *named).module.method.masker).__name__ == expected
+    assert type(lab.module(tmp_path, "objective=amlm", *named).masker).__name__ == expected
 
 
 @pytest.mark.parametrize("masking", ["standard", "amlm"])
@@ -75,7 +76,7 @@ def test_the_realised_rate_follows_its_schedule_with_and_without_loader_workers(
 
 
 def test_amlm_tallies_each_masked_token_once_and_nothing_from_causal_steps_or_validation(lab, tmp_path):
-    totals = AfterEachStep(lambda module: int(module.method.masker.tally[1].sum()))
+    totals = AfterEachStep(lambda module: int(module.masker.tally[1].sum()))
     settings = ["masking=amlm", "objective.mntp_ratio=2", "validation.every_steps=1", "data.micro_batch_size=3"]
     _, rows = lab.fit(tmp_path, *settings, callbacks=[totals])
     masked = [round(row.get("mask/realised", 0) * 8 * 15) for row in rows]
@@ -90,12 +91,10 @@ def test_validation_masks_are_the_same_for_every_strategy_and_rate(lab, tmp_path
 
 
 def test_a_model_that_knows_nothing_has_the_validation_figures_of_the_formulas(lab, tmp_path):
-    job = lab.job(tmp_path, "validation.max_tokens=100000", "trainer.max_steps=1")
-    for parameter in job.module.model.parameters():
-        parameter.data.zero_()
-    job.train()
-    start, types = read_metrics(tmp_path)[0], len(job.tokenizer)
-    tokens = sum(map(len, job.tokenizer(lab.lines[300:500], add_special_tokens=False)["input_ids"]))
+    forget = LambdaCallback(on_fit_start=lambda _, module: [weight.data.zero_() for weight in module.parameters()])
+    module, _ = lab.fit(tmp_path, "validation.max_tokens=100000", "trainer.max_steps=1", callbacks=[forget])
+    start, tokenizer = read_metrics(tmp_path)[0], module.data.loaded_tokenizer
+    types, tokens = len(tokenizer), sum(map(len, tokenizer(lab.lines[300:500], add_special_tokens=False)["input_ids"]))
     assert start["valid/masked_loss"] == pytest.approx(math.log(types))
     assert start["valid/bits_per_byte"] == pytest.approx(tokens * math.log2(types) / (lab.valid.stat().st_size + 1))
 
@@ -118,24 +117,24 @@ def test_the_schedule_reaches_the_weights(lab, tmp_path):
     assert torch.stack(weights.seen).diff(dim=0).abs().amax(dim=1).tolist() == pytest.approx(rates[1:], rel=1e-3)
 
 
-def test_gradients_are_clipped_to_the_set_norm(lab, tmp_path):
-    job, norms = lab.job(tmp_path, "trainer.gradient_clip_val=0.01"), []
+@pytest.mark.parametrize("more, order", [([], 2), (["+trainer.gradient_clip_algorithm=value"], math.inf)])
+def test_gradients_are_clipped_to_the_set_norm(lab, tmp_path, more, order):
+    norms = []
 
     class Watch(lightning.Callback):
         def on_train_start(self, trainer, module):
             gradients = lambda: torch.cat([weight.grad.flatten() for weight in module.parameters()])  # noqa: E731
-            trainer.optimizers[0].register_step_post_hook(lambda *_: norms.append(float(gradients().norm())))
+            trainer.optimizers[0].register_step_post_hook(lambda *_: norms.append(float(gradients().norm(order))))
 
-    job.run.fit(job.module, job.data, "", [Watch()])
+    lab.fit(tmp_path, "trainer.gradient_clip_val=0.01", *more, callbacks=[Watch()])
     assert norms == pytest.approx([0.01] * 8, rel=1e-3)
 
 
 def test_the_export_is_the_warmed_up_average_of_the_weights_and_training_is_undisturbed(lab, tmp_path):
     name, settings = "embedding", ["ema_decay=0.3", "validation.every_steps=2"]
-    job = lab.job(tmp_path / "averaged", *settings)
-    key = next(key for key in job.module.model.pretrained.state_dict() if name in key)
-    average = job.module.model.pretrained.state_dict()[key].clone()
-    summary = job.train()
+    untrained = lab.module(tmp_path / "untrained", *settings).model.pretrained.state_dict()
+    key = next(key for key in untrained if name in key)
+    average, summary = untrained[key], lab.whole(tmp_path / "averaged", *settings).summary
     weights = AfterEachStep(lambda module: module.model.pretrained.state_dict()[key].clone())
     _, plain = lab.fit(tmp_path / "plain", callbacks=[weights])
     for step, weight in enumerate(weights.seen, 1):
@@ -147,8 +146,8 @@ def test_the_export_is_the_warmed_up_average_of_the_weights_and_training_is_undi
 
 
 def test_the_z_loss_pulls_the_normaliser_down_and_is_not_reported(lab, tmp_path):
-    def normaliser(job):
-        return job.module.model.eval()(job.data.batch_at(0, 8).tokens, None, False, None).logsumexp(dim=1).mean()
+    def normaliser(module):
+        return module.model.eval()(module.data.batch_at(0, 8).tokens, None, False, None).logsumexp(dim=1).mean()
 
     (plain, plain_rows), (pulled, pulled_rows) = (
         lab.fit(tmp_path / str(z), f"z_loss={z}", "optimizer=adamw", "optimizer.lr=0.03") for z in (0, 1)
@@ -168,9 +167,9 @@ def test_rtd_reports_the_generators_loss_plus_the_weighted_binary_loss(lab, tmp_
 
 
 def test_epochs_set_the_length_unless_steps_are_given(lab, tmp_path):
-    job = lab.job(tmp_path, "trainer.max_steps=null", "trainer.max_epochs=3")
-    assert job.module.total_steps == 3 * (len(job.data.prepared.train.tokens) // 15 // 8)
-    assert lab.job(tmp_path, "trainer.max_epochs=3").module.total_steps == 8
+    module = lab.module(tmp_path / "epochs", "trainer.max_steps=null", "trainer.max_epochs=3")
+    assert module.total_steps == module.trainer.max_steps == 3 * (len(module.data.prepared.train.tokens) // 15 // 8)
+    assert lab.module(tmp_path / "steps", "trainer.max_epochs=3").total_steps == 8
 
 
 @pytest.mark.parametrize("rows", ["[]", "[[4,0.5]]"])
@@ -183,10 +182,9 @@ def test_a_run_ends_with_its_schedule_at_the_last_step_within_the_word_budget(la
 
 def test_milestones_are_exported_as_their_word_counts_pass_and_at_the_limit(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("babylm.training.callbacks.exporting._MILLION", 200)
-    job = lab.job(tmp_path, "trainer.max_steps=30", "budget.max_words_seen=600")
-    key = next(iter(load := job.module.model.pretrained.state_dict()))
-    weights = AfterEachStep(lambda _: load[key].clone())
-    job.run.fit(job.module, job.data, "", [*job.callbacks(), weights])
+    key = "model.embedding.weight"
+    weights = AfterEachStep(lambda module: module.model.pretrained.state_dict()[key].clone())
+    lab.fit(tmp_path, "trainer.max_steps=30", "budget.max_words_seen=600", callbacks=[weights])
     words = column(read_metrics(tmp_path)[1:], "words_seen")
     assert sorted(path.name for path in (tmp_path / "milestones").iterdir()) == ["chck_1M", "chck_2M", "chck_3M"]
     for name, step in [("chck_1M", sum(seen < 200 for seen in words)), ("chck_3M", -1)]:
@@ -197,7 +195,7 @@ def test_milestones_are_exported_as_their_word_counts_pass_and_at_the_limit(lab,
 
 def test_validation_and_evaluation_keep_their_intervals_across_short_epochs(lab, tmp_path):
     settings = ["data.batch_size=100", "validation.every_steps=3", "evaluation.every_steps=5", f"eval_data={lab.pairs}"]
-    lab.run(*settings, "trainer.log_every_n_steps=7", "validation.at_start=false", f"run_dir={tmp_path}").succeeded()
+    lab.call(*settings, "trainer.log_every_n_steps=7", "validation.at_start=false", f"run_dir={tmp_path}").succeeded()
     rows = read_metrics(tmp_path)
     assert column(rows, "step") == [3, 5, 6, 7, 8]
     assert [row["step"] for row in rows if "valid/masked_loss" in row] == [3, 6, 8]
@@ -225,12 +223,11 @@ def test_a_compiled_run_has_one_graph_for_both_kinds_of_attention_and_the_same_l
     graphs = []
     settings = ["masking=amlm", "objective.mntp_ratio=1", "model.dropout=0", "validation.max_tokens=128"]
     _, plain = lab.fit(tmp_path / "plain", *settings)
-    job = lab.job(tmp_path / "compiled", *settings, "trainer.compile=true", "validation.at_start=false")
-    job.run.folder.path.mkdir()
+    settings += ["trainer.compile=true", "validation.at_start=false"]
     counts = AfterEachStep(lambda _: len(graphs))
     torch.compiler.reset()
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
-        job.run.fit(job.module, job.data, job.data.prepared.fingerprint, [*job.callbacks(), counts])
+        lab.fit(tmp_path / "compiled", *settings, callbacks=[counts])
     assert counts.seen == [1] * 8
     compiled = read_metrics(tmp_path / "compiled")
     assert column(compiled, "train/loss") == pytest.approx(column(plain, "train/loss"), abs=1e-4)

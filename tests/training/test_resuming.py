@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.lab import column, read_last, read_metrics
+from tests.lab import column, read_last, read_metrics, without_speed
 
 STEPS = 40
 # An epoch has about 30 steps, and checkpoints fall between the updates of AMLM.
@@ -31,7 +31,8 @@ def strike(place):
         if left[0] == 0:
             os.killpg(0, getattr(signal, os.environ.get("KILL_WITH", "SIGKILL")))
 
-sys.addaudithook(lambda event, args: event == "os.rename" and strike(str(args[1])))
+if where:
+    sys.addaudithook(lambda event, args: event == "os.rename" and strike(str(args[1])))
 
 class Masker(SoftAmlmMasker):
     def choose(self, *args):
@@ -49,9 +50,12 @@ def train(lab, tmp_path_factory):
     shared = (*SETTINGS, "masking._target_=killer.Masker", f"data.train=[{lab.train},{root / 'extra.txt'}]")
 
     def run(folder, *settings, **env):
-        return lab.run(*shared, f"run_dir={folder}", *settings, env={"PYTHONPATH": str(root), **env})
+        start = lab.run if env else lab.call
+        return start(*shared, f"run_dir={folder}", *settings, env={"PYTHONPATH": str(root), **env})
 
-    return run
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(root)
+        yield run
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +63,6 @@ def undisturbed(train, tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
     train(folder).succeeded()
     return folder
-
-
-def without_speed(folder):
-    return [{key: value for key, value in row.items() if key != "train/tokens_per_s"} for row in read_metrics(folder)]
 
 
 def assert_same_run(folder, reference):
@@ -167,7 +167,7 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_survives(train, unfinished
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(lab, tmp_path):
     settings = ["optimizer=adamw", "optimizer.lr=1e4", "trainer.max_steps=60", "trainer.log_every_n_steps=50"]
-    lab.run(*settings, "checkpoint.every_steps=1", f"run_dir={tmp_path}").refused("not finite", "optimizer.lr")
+    lab.call(*settings, "checkpoint.every_steps=1", f"run_dir={tmp_path}").refused("not finite", "optimizer.lr")
     assert all(weight.isfinite().all() for weight in read_last(tmp_path)["state_dict"].values())
     assert not (tmp_path / "summary.json").exists() and "not finite" in (tmp_path / "error.txt").read_text()
 
@@ -178,7 +178,7 @@ def test_a_second_job_cannot_enter_a_running_ones_folder(lab, tmp_path):
     while not (tmp_path / "metrics.jsonl").exists() and first.process.is_alive():
         time.sleep(0.05)
     os.kill(first.process.pid, signal.SIGSTOP)
-    second = lab.run(*settings)
+    second = lab.call(*settings)
     first.wait(timeout=0)
     second.refused("another job is running")
     assert not (tmp_path / "error.txt").exists()

@@ -1,39 +1,39 @@
-"""Keeps a run exportable: at the challenge's word counts, and from any checkpoint."""
+"""Keeps a run exportable: at the challenge's word counts, from any checkpoint, and at its end."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import lightning
 
 from babylm.models.export import write_export
+from babylm.training.run_folder import RunFolder
 
 _MILLION = 1_000_000
 _MILESTONES = (*range(1, 10), *range(10, 100, 10), *range(100, 1001, 100))
 
 
-class ExportCallback(lightning.Callback):
-    """`final_words` is the limit of exposure if the run ends within a step of it, and otherwise 0."""
+def export_model(module: Any, folder: Path, facts: dict[str, Any]) -> None:
+    """Write the weights that users get, compared with the live model while it holds them."""
+    if module.trainer.is_global_zero:
+        with module.average.applied():
+            write_export(folder, module.blueprint, module.exported.pretrained.state_dict(), facts, module.exported)
 
-    def __init__(
-        self, blueprint: dict[str, Any], facts: Callable[[], dict[str, Any]], milestones: Path | None, final_words: int
-    ) -> None:
-        self._blueprint, self._facts = blueprint, facts
-        self._milestones, self._final_words = milestones, final_words
+
+class ExportCallback(lightning.Callback):
+    def __init__(self, folder: RunFolder, config: dict[str, Any]) -> None:
+        self._folder, self._config = folder, config
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, _outputs: Any, batch: Any, *_: Any) -> None:
-        if self._milestones is None:
-            return
-        words = module.counters["words_seen"]
-        reached = max(words, self._final_words) if trainer.global_step == module.total_steps else words
-        for millions in _MILESTONES:
-            if words - batch.words < millions * _MILLION <= reached:
+        words, budget = module.counters["words_seen"], module.data.budget
+        # The last step of a run that the limit of exposure has shortened stands for that limit.
+        at_limit = trainer.global_step == module.total_steps < module.planned_steps
+        for millions in _MILESTONES if budget.milestones else ():
+            if words - batch.words < millions * _MILLION <= (budget.max_words_seen if at_limit else words):
                 module.check_health()
-                if trainer.is_global_zero:
-                    with module.stopwatch.paused():
-                        folder = self._milestones / f"chck_{millions}M"
-                        write_export(folder, self._blueprint, module.exported_weights(), self._facts())
+                with module.stopwatch.paused():
+                    folder = self._folder.milestones / f"chck_{millions}M"
+                    export_model(module, folder, module.facts() | {"config": self._config})
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        weights = module.exported_weights()
-        checkpoint["export"] = {"blueprint": self._blueprint, "weights": weights, "facts": self._facts()}
+        facts = module.facts() | {"config": self._config}
+        checkpoint["export"] = {"blueprint": module.blueprint, "weights": module.exported_weights(), "facts": facts}

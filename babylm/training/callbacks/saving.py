@@ -1,7 +1,9 @@
-"""Saves last.ckpt on an interval, and when a signal asks the run to stop."""
+"""Saves last.ckpt on an interval, and pauses the run at a signal or a time limit."""
 
+import math
 import signal
 import threading
+import time
 from typing import Any
 
 import lightning
@@ -13,48 +15,71 @@ from babylm.errors import require
 from babylm.training.run_folder import RunFolder
 from babylm.training.settings import Interval
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Pause(BaseException):
+    """Leaves `fit` after saving. `should_stop` would validate once more, and so change the run."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal  # 0 at the time limit
+
 
 class SavingCallback(lightning.Callback):
-    def __init__(self, folder: RunFolder, interval: Interval, data_fingerprint: str) -> None:
-        self._folder, self._interval, self._data_fingerprint = folder, interval, data_fingerprint
+    """It acts between two steps, when every callback's state is final; ModelCheckpoint saves before validation.
+
+    `seconds` limits this attempt. Lightning's Timer counts earlier ones too, so a run could never be continued.
+    """
+
+    def __init__(self, folder: RunFolder, interval: Interval, seconds: float | None = None) -> None:
+        self._folder, self._interval, self._seconds = folder, interval, seconds
         self._signal = 0
         self._host_group: Any = None
 
+    def setup(self, trainer: lightning.Trainer, module: Any, stage: str) -> None:
+        self._data_fingerprint = module.facts()["data_fingerprint"]
+
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        self._first_step = trainer.global_step
+        self._deadline = time.monotonic() + (math.inf if self._seconds is None else self._seconds)
         if trainer.world_size > 1:
             # Ranks agree on stopping over the hosts, so that a GPU need not be waited for.
             self._host_group = distributed.new_group(backend="gloo")
         # This replaces Lightning's handler, which exits with status 0. It restores the originals itself.
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self._remember)
-            signal.signal(signal.SIGINT, self._remember)
+            for number in STOP_SIGNALS:
+                signal.signal(number, self._remember)
 
     def _remember(self, number: int, _frame: Any) -> None:
         self._signal = number
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C stops at once
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
-        stop = self._signal_on_any_rank()
-        if stop or self._interval.is_due(trainer.global_step, module.total_steps):
+    def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+        if trainer.global_step > self._first_step:
+            due = self._interval.is_due(trainer.global_step, module.total_steps)
+            self._save(trainer, module, due, time.monotonic() > self._deadline)
+
+    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        self._save(trainer, module, due=True, is_late=False)
+
+    def _save(self, trainer: lightning.Trainer, module: Any, due: bool, is_late: bool) -> None:
+        reasons = torch.tensor([int(self._signal), is_late])
+        if self._host_group is not None:
+            distributed.all_reduce(reasons, distributed.ReduceOp.MAX, group=self._host_group)
+        number, is_late = reasons.tolist()
+        if due or number or is_late:
             module.check_health()
             with module.stopwatch.paused():
                 if trainer.is_global_zero:
                     self._folder.sync_metrics()
                 trainer.save_checkpoint(self._folder.checkpoint, weights_only=False)
-        if stop:
+        if number or is_late:
             note(
-                f"Stopped by {signal.Signals(stop).name} and saved at step {trainer.global_step}. "
-                f"To continue, run the same command with run_dir={self._folder.path}"
+                f"Stopped by {signal.Signals(number).name if number else 'trainer.max_time'} and saved at step "
+                f"{trainer.global_step}. To continue, run the same command with run_dir={self._folder.path}"
             )
-            raise SystemExit(128 + stop)
-
-    def _signal_on_any_rank(self) -> int:
-        if self._host_group is None:
-            return self._signal
-        number = torch.tensor(int(self._signal))
-        distributed.all_reduce(number, distributed.ReduceOp.MAX, group=self._host_group)
-        return int(number)
+            raise Pause(number)
 
     def state_dict(self) -> dict[str, Any]:
         return {"data_fingerprint": self._data_fingerprint}

@@ -14,10 +14,10 @@ from babylm.training.optimizers.recipe import AdamSettings, decay_groups, traina
 @dataclass(frozen=True)
 class Lamb(AdamSettings):
     def build(self, model: nn.Module) -> Optimizer:
-        return _Lamb(decay_groups(trainable(model)), self)
+        return LambOptimizer(decay_groups(trainable(model)), self)
 
 
-class _Lamb(FusedAdamW):
+class LambOptimizer(FusedAdamW):
     def _update(self, group: dict[str, Any], weights: list[Tensor]) -> None:
         if group["name"] == "vectors":
             super()._update(group, weights)

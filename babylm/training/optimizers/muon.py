@@ -37,14 +37,14 @@ class Muon(AdamSettings):
     def build(self, model: nn.Module) -> Optimizer:
         hidden = _hidden_matrices(model)
         parameters = trainable(model)
-        shared = {"name": "hidden", "momentum": self.momentum, "iterations": self.newton_schulz_steps}
+        shared = {"momentum": self.momentum, "iterations": self.newton_schulz_steps}
         groups = [
-            {**shared, "params": weights, "transposed": transposed}
+            {**shared, "name": "hidden" + "_transposed" * transposed, "params": weights, "transposed": transposed}
             for transposed in (False, True)
             if (weights := [p for p in parameters if hidden.get(p) is transposed])
         ]
         rest = decay_groups([p for p in parameters if p not in hidden])
-        return _Muon([*groups, *({**group, "lr": self.adamw_lr} for group in rest)], self)
+        return MuonOptimizer([*groups, *({**group, "lr": self.adamw_lr} for group in rest)], self)
 
 
 def _hidden_matrices(model: nn.Module) -> dict[Tensor, bool]:
@@ -70,9 +70,9 @@ def _has_head(module: nn.Module) -> bool:
     return callable(getattr(module, "get_output_embeddings", None))
 
 
-class _Muon(FusedAdamW):
+class MuonOptimizer(FusedAdamW):
     def _update(self, group: dict[str, Any], weights: list[Tensor]) -> None:
-        if group["name"] != "hidden":
+        if "iterations" not in group:
             super()._update(group, weights)
             return
         for weight in weights:

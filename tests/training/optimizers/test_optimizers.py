@@ -174,7 +174,7 @@ def test_muon_leaves_the_embeddings_and_head_of_gpt2_to_adamw(tied):
     groups = names_by_group(nn.ModuleList([GPT2LMHeadModel(config)]))
     tables = {"0.transformer.wte.weight", "0.transformer.wpe.weight"}
     assert groups["matrices", None] == tables | (set() if tied else {"0.lm_head.weight"})
-    assert len(groups["hidden", True]) == 4
+    assert len(groups["hidden_transposed", True]) == 4
 
 
 def test_muon_takes_attention_but_no_tied_head_position_table_or_classifier():

@@ -1,14 +1,41 @@
-"""The table that ends a run."""
+"""How a run begins and ends in the terminal."""
 
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from babylm.console import console, note, printable
+from babylm.console import console, note, printable, warn
+from babylm.reporting.run_page import write_run_report
 from babylm.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from babylm.training.pretraining import PretrainingModule
+
+
+def announce(module: "PretrainingModule", folder: RunFolder) -> None:
+    data, facts, steps = module.data, module.facts(), module.total_steps
+    note(
+        f"Text: {facts['corpus_words']:,} words, {len(data.prepared.train.tokens):,} tokens of "
+        f"{data.prepared.vocabulary.size:,} types, {len(data.order.rows):,} rows ({data.order.rows.losses})."
+    )
+    shortened = ", shortened to fit budget.max_words_seen" if steps < module.planned_steps else ""
+    note(
+        f"Training {facts['parameters']:,} parameters for {steps:,} steps "
+        f"({steps / data.order.steps_per_epoch:.2g} epochs{shortened}) in {folder.path}"
+    )
+    for sentence in module.warnings:
+        warn(sentence)
+
+
+def finish(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
+    """Write the run's page, and then the summary that marks it as finished."""
+    write_run_report(folder.path, summary)
+    folder.finish(config, summary)
+    if summary.get("stopped_early"):
+        note(f"A callback ended the run early, at step {summary['steps']:,}.")
 
 
 def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
@@ -29,7 +56,7 @@ def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[st
         table.add_row(name, *([before, after] if start else [after]))
     console.print("", table, "", sep="\n")
     note(f"Model:  {folder.model}")
-    note(f"Report: {folder.path / 'report.html'}")
+    note(f"Report: {folder.report}")
     note(f"Next:   {_next_command(folder, config, summary)}")
 
 

@@ -1,4 +1,4 @@
-"""Builds the text DataModule from a config."""
+"""Builds the text DataModule and the evaluation tasks from a config."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -13,6 +13,7 @@ from babylm.corpus.sources import CorpusSettings
 from babylm.data.datamodule import TextDataModule
 from babylm.data.settings import BatchSettings, WordBudget
 from babylm.data.word_order import KeepOrder
+from babylm.evaluation.tasks import Task, load_tasks
 
 
 def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
@@ -35,3 +36,9 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
         cache_root=cache_root(convert(settings["cache_dir"], str | None, "cache_dir")),
         **training_only,
     )
+
+
+def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[Task]:
+    eval_data = convert(settings["eval_data"], str | None, "eval_data") or data.corpus.eval_data
+    encoding = convert(settings["eval_encoding"], str | None, "eval_encoding")
+    return load_tasks(eval_data, data.cache_root, encoding=encoding) if eval_data else []

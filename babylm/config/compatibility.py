@@ -4,16 +4,16 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from babylm.cli.command import CONF
+from babylm.config import CONF
 from babylm.config.building import build
-from babylm.data.datamodule import TextDataModule
 from babylm.errors import UserError, require
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
 from babylm.models.base import Architecture
 from babylm.objectives.base import Objective
-from babylm.training.pretraining import Method
+from babylm.objectives.validation import validation_figures
+from babylm.training.pretraining import PretrainingModule
 
 
 def require_fitting_model(objective: Objective, architecture: Architecture, choices: dict[str, str]) -> None:
@@ -49,17 +49,17 @@ def _options(group: str) -> dict[str, Any]:
     return options
 
 
-def idle_settings(
-    config: dict[str, Any], method: Method, data: TextDataModule, steps: int, has_tasks: bool
-) -> list[str]:
+def idle_settings(config: dict[str, Any], module: PretrainingModule, has_tasks: bool) -> list[str]:
     """A sentence for each setting that this run cannot honour. None of them stops it."""
-    sentences = method.objective.idle_settings(data.batches.batch_size, steps)
-    masker, choices = method.masker, config["choices"]
-    if not method.objective.uses_masking:
+    data, steps, masker, choices = module.data, module.total_steps, module.masker, config["choices"]
+    sentences = module.objective.idle_settings(data.batches.batch_size, steps)
+    if not validation_figures(module.objective):
+        sentences.append(f"objective={choices.get('objective')} has no validation figure: none suits its scorer.")
+    if not module.objective.uses_masking:
         reason = f"has no effect: objective={choices.get('objective')} masks nothing."
         if not isinstance(masker, StandardMasker):
             sentences.append(f"masking={choices.get('masking')} {reason}")
-        changed = [key for key, rate in vars(method.rates).items() if rate != getattr(RateSchedule, key)]
+        changed = [key for key, rate in vars(module.rates).items() if rate != getattr(RateSchedule, key)]
         sentences += [f"masking.{key} {reason}" for key in changed]
     elif isinstance(masker, AdaptiveMasker) and masker.update_interval >= steps:
         sentences.append(

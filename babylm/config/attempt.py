@@ -1,0 +1,84 @@
+"""One attempt at a run: its resolved settings and its folder."""
+
+import copy
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from babylm.config import CONF
+from babylm.config.building import convert, plain
+from babylm.config.composing import chosen_options
+from babylm.config.errors import describe
+from babylm.console import is_first_rank, note
+from babylm.errors import require
+from babylm.files import read_yaml, write_text
+from babylm.training.run_folder import FolderTakenError, RunFolder
+
+# A config that was stored before these keys existed, or that hydra.compose made, may lack them.
+_OPTIONAL: dict[str, Any] = {"sweep": None, "callbacks": {}, "optimized_metric": None}
+
+
+@contextmanager
+def attempt(config: DictConfig | Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], RunFolder]]:
+    """Refuses a folder that holds another run, and leaves the reason of a failure in it."""
+    require(
+        isinstance(config, Mapping) and "run_dir" in config,
+        'this is not the config of a run. Make one with load_config("train", [...]).',
+    )
+    with ExitStack() as stack:
+        only_tried = convert(config.get("check", False), bool, "check") or config["trainer"].get("fast_dev_run")
+        path = stack.enter_context(tempfile.TemporaryDirectory()) if only_tried else config["run_dir"]
+        folder = RunFolder(_new_folder() if path is None else Path(str(path)).expanduser())
+        settings = _resolved(config, folder.path)
+        try:
+            folder.check(settings)
+            if folder.is_finished:
+                note(f"{folder.path} is finished already, and is left as it is.")
+            yield settings, folder
+        except Exception as error:
+            is_ours = not isinstance(error, FolderTakenError) and not folder.is_finished
+            if is_ours and is_first_rank() and (settings["sweep"] or folder.config.exists()):
+                with suppress(OSError):  # the failure may be a full disk
+                    write_text(folder.error, describe(error) + "\n")
+            raise
+
+
+def _new_folder() -> Path:
+    if {"WANDB_SWEEP_ID", "WANDB_RUN_ID"} <= os.environ.keys():  # a trial of `wandb agent`
+        return Path("multirun", os.environ["WANDB_SWEEP_ID"], os.environ["WANDB_RUN_ID"])
+    # With the process id, jobs that start in the same second stay apart.
+    name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{os.getpid()}"
+    paths = (Path("outputs", name + f"_{number}" * (number > 1)) for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def _resolved(config: DictConfig | Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
+    if isinstance(config, DictConfig):
+        config = copy.deepcopy(config)
+        OmegaConf.set_readonly(config, False)
+        with open_dict(config):
+            config.run_dir = str(run_dir).replace("${", "\\${")  # for settings that refer to it
+            if "hydra" in config:
+                config.choices = chosen_options(config.pop("hydra"))
+    settings = plain(config) | {"run_dir": str(run_dir)}
+    settings |= {key: default for key, default in _OPTIONAL.items() if key not in settings}
+    return settings | {"choices": settings.get("choices") or _nearest_options(settings)}
+
+
+def _nearest_options(settings: dict[str, Any]) -> dict[str, str]:
+    """hydra.compose does not say which options it took. These have each section's class and most of its values."""
+    choices = {}
+    for group, section in settings.items():
+        if isinstance(section, dict) and (kind := "_target_" if "_target_" in section else "name") in section:
+            options = {file.stem: read_yaml(file) for file in sorted((CONF / group).glob("*.yaml"))}
+            alike = {name: option for name, option in options.items() if option.get(kind) == section[kind]}
+            shared = {name: sum(section.get(key) == option[key] for key in option) for name, option in alike.items()}
+            choices[group] = max(shared, key=shared.__getitem__, default=str(section[kind]).rpartition(".")[2])
+    return choices

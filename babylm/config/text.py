@@ -1,0 +1,126 @@
+"""Builds the parts of a text run from its settings. Only `build_module` does long work."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import nn
+
+from babylm.config.building import arguments_for, build, checked, convert, target_of
+from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
+from babylm.config.data import build_tasks
+from babylm.config.trainer import build_optimization
+from babylm.data.datamodule import TextDataModule
+from babylm.errors import require
+from babylm.evaluation.callback import ScoringCallback
+from babylm.evaluation.tasks import select_tasks
+from babylm.masking.adaptive import AdaptiveMasker
+from babylm.masking.base import Masker
+from babylm.masking.schedule import RateSchedule
+from babylm.models.base import Architecture
+from babylm.models.plain import SUPPLIED, Plain
+from babylm.objectives.base import Objective
+from babylm.objectives.building import build_model
+from babylm.objectives.validation import validation_figures
+from babylm.seeds import derive_seed
+from babylm.tokenization.vocabulary import Vocabulary
+from babylm.training.pretraining import PretrainingModule
+from babylm.training.run_folder import Result, RunFolder
+from babylm.training.settings import Interval
+
+_TOY_VOCABULARY = Vocabulary(size=8, bos_id=1, eos_id=2, pad_id=3, mask_id=4, special_ids=(0, 1, 2, 3, 4))
+
+
+@dataclass(frozen=True)
+class _EvaluationSettings(Interval):
+    tasks: list[str] | None = None
+    backend: str | None = None
+
+
+def build_architecture(settings: dict[str, Any]) -> Architecture:
+    section = dict(settings["model"])
+    target = target_of(section, "model")
+    if not (isinstance(target, type) and issubclass(target, nn.Module)):
+        return build(section, "model")
+    del section["_target_"]
+    return Plain(target, arguments_for(target, section, "model", given=SUPPLIED))
+
+
+def build_objective(settings: dict[str, Any], architecture: Architecture, data: TextDataModule) -> Objective:
+    # Its constructor may draw parameters of its own.
+    torch.manual_seed(derive_seed(convert(settings["seed"], int, "seed"), "objective"))
+    objective = build(settings["objective"], "objective")
+    require(isinstance(objective, Objective), f"objective._target_={type(objective).__name__} is not an Objective.")
+    require_fitting_model(objective, architecture, settings["choices"])
+    # Some mistakes in a model's settings only show when it is built, and the tokenizer may take minutes.
+    build_model(objective, architecture, _TOY_VOCABULARY, data.batches.max_seq_len)
+    return objective
+
+
+def build_masking(settings: dict[str, Any]) -> tuple[Masker, RateSchedule]:
+    masking = dict(settings["masking"])
+    rates = {field.name: masking.pop(field.name) for field in fields(RateSchedule) if field.name in masking}
+    masker = target_of(masking, "masking")
+    is_adaptive = isinstance(masker, type) and issubclass(masker, AdaptiveMasker)
+    if masking.get("amlm_update_interval") is None or not is_adaptive:
+        masking.pop("amlm_update_interval", None)
+    return build(masking, "masking"), checked(RateSchedule, rates, "masking")
+
+
+def build_scoring(settings: dict[str, Any], objective: Objective, data: TextDataModule) -> ScoringCallback:
+    evaluation = checked(_EvaluationSettings, settings["evaluation"], "evaluation")
+    backend = choose_backend(evaluation.backend, objective, settings["choices"])
+    tasks = build_tasks(settings, data)
+    if tasks and evaluation.tasks is not None:
+        tasks = select_tasks(tasks, evaluation.tasks)
+    # The demo shows where it started from; on real tasks that would only cost time.
+    return ScoringCallback(tasks, backend, evaluation, at_start=settings["eval_data"] is None)
+
+
+def figures_of(objective: Objective, scoring: ScoringCallback) -> list[str]:
+    return [*validation_figures(objective), *(f"eval/{task.name}" for task in scoring.tasks)]
+
+
+def build_module(
+    settings: dict[str, Any],
+    data: TextDataModule,
+    architecture: Architecture,
+    objective: Objective,
+    scoring: ScoringCallback,
+    world_size: int,
+) -> PretrainingModule:
+    """Checks the remaining settings, and then prepares the data."""
+    rows = data.batches.batch_size
+    require(rows >= world_size, f"data.batch_size={rows} gives no row to some of the {world_size} devices.")
+    module = PretrainingModule(
+        data,
+        architecture,
+        objective,
+        *build_masking(settings),
+        build_optimization(settings),
+        z_loss=convert(settings["z_loss"], NonNegativeFloat, "z_loss"),
+        ema_decay=convert(settings["ema_decay"], Annotated[float, Field(gt=0, lt=1)] | None, "ema_decay"),
+    )
+    module.warnings += idle_settings(settings, module, bool(scoring.tasks))
+    scoring.check_lengths(module)
+    return module
+
+
+def run_checks(
+    settings: dict[str, Any], data: TextDataModule, architecture: Architecture, objective: Objective, folder: RunFolder
+) -> Result:
+    from babylm.checking.checks import check_parts
+
+    (masker, rates), optimization = build_masking(settings), build_optimization(settings)
+    outcomes = check_parts(
+        objective=objective,
+        masker=masker,
+        rate=rates.mask_ratio,
+        architecture=architecture,
+        optimizer=optimization.optimizer,
+        max_seq_len=data.batches.max_seq_len,
+        cache_root=data.cache_root,
+        seed=optimization.seed,
+    )
+    return Result(folder.path, outcomes, finished=False)

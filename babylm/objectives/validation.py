@@ -1,0 +1,39 @@
+"""Which figures validate a model.
+
+The built-in figures are always measured by the built-in objectives, from the model's logits. So a subclass
+with another loss or other targets cannot change what they mean.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from babylm.objectives.base import Objective
+from babylm.objectives.clm import Clm
+from babylm.objectives.mlm import Mlm
+from babylm.objectives.mntp import Mntp
+from babylm.objectives.rtd import Rtd
+
+BUILT_IN_FIGURES = frozenset(Clm.metrics + Mlm.metrics + Rtd.metrics)
+
+
+class Validator(NamedTuple):
+    objective: Objective
+    # For each of its losses, the figure that it is reported as, or None.
+    names: tuple[str | None, ...]
+    # From all that is trained to the model that `objective` takes.
+    part: Callable[[Any], Any] = lambda model: model
+
+
+def validators(objective: Objective) -> list[Validator]:
+    fixed: list[Objective] = [kind() for kind in (Mlm, Mntp) if kind.scorer == objective.scorer]
+    fixed += [Clm()] if "causal" in objective.attention and objective.scorer != Rtd.scorer else []
+    found = [Validator(own, own.metrics, objective.exported) for own in fixed]
+    found += [Validator(Rtd(), Rtd.metrics)] if isinstance(objective, Rtd) else []
+    for own in objective.validators():
+        names = tuple(None if name in BUILT_IN_FIGURES else name for name in own.metrics)
+        found += [Validator(own, names)] if any(names) else []
+    return found
+
+
+def validation_figures(objective: Objective) -> list[str]:
+    return [name for validator in validators(objective) for name in validator.names if name]

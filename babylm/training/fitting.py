@@ -1,0 +1,88 @@
+"""Fits a module in its run folder, from the start or from the last checkpoint."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import lightning
+import torch.distributed as distributed
+
+from babylm.console import note
+from babylm.errors import Interrupted
+from babylm.training.callbacks.metrics import MetricsCallback
+from babylm.training.callbacks.saving import Pause
+from babylm.training.module import StepModule
+from babylm.training.provenance import provenance
+from babylm.training.quiet import quiet_lightning
+from babylm.training.run_folder import RunFolder
+from babylm.training.tracking import Tracker
+from babylm.training.wandb_tracker import WandbTracker
+
+
+@contextmanager
+def opened(folder: RunFolder, config: dict[str, Any], trainer: lightning.Trainer) -> Iterator[None]:
+    """Hold the folder, with the loggers started. Afterwards no W&B run or process group is left for the next job."""
+    with ExitStack() as stack:
+        stack.callback(
+            lambda: distributed.is_initialized() and trainer.world_size > 1 and distributed.destroy_process_group()
+        )
+        if trainer.is_global_zero:
+            stack.enter_context(folder.claimed(config))
+            for logger in trainer.loggers:
+                if isinstance(logger, Tracker | WandbTracker):
+                    stack.callback(_finish, logger, folder)
+                    logger.start(folder.path, config)
+                else:
+                    logger.log_hyperparams(config)
+        yield
+        trainer.strategy.barrier()
+
+
+def _finish(logger: Tracker | WandbTracker, folder: RunFolder) -> None:
+    logger.finish(folder.read_summary() if folder.is_finished else None)
+
+
+def fit(
+    trainer: lightning.Trainer, module: StepModule, data: lightning.LightningDataModule, folder: RunFolder
+) -> dict[str, Any] | None:
+    """Return the summary so far, or None if the run was only tried out or has paused at its time limit."""
+    if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+        # Known only now that the data is prepared, whereas the Trainer's settings were checked before that.
+        trainer.fit_loop.epoch_loop.max_steps = module.total_steps
+    checkpoint = folder.checkpoint if folder.checkpoint.exists() else None
+    if checkpoint:
+        note(f"Continuing from {checkpoint}")
+    try:
+        with quiet_lightning():
+            trainer.fit(module.train(), datamodule=data, ckpt_path=checkpoint)
+    except Pause as pause:
+        if pause.signal:
+            raise Interrupted(pause.signal) from None
+        return None
+    except SystemExit as exit:
+        # Lightning's answer to an interrupt would end a notebook.
+        raise exit.__context__ if isinstance(exit.__context__, KeyboardInterrupt) else exit from None
+    if trainer.fast_dev_run:  # type: ignore[attr-defined]
+        note("trainer.fast_dev_run: training and validation ran. Nothing was kept.")
+        return None
+    module.to(trainer.strategy.root_device)
+    (metrics,) = [found for found in trainer.callbacks if isinstance(found, MetricsCallback)]  # type: ignore[attr-defined]
+    return {
+        "steps": trainer.global_step,
+        **{name: value for name, value in metrics.latest.items() if name != "step"},
+        **({"stopped_early": True} if trainer.global_step < module.total_steps else {}),
+        "train_seconds": metrics.seconds,
+        "precision": trainer.precision,
+        **module.facts(),
+        **provenance(),
+    }
+
+
+def log_final(trainer: lightning.Trainer, folder: RunFolder, figures: dict[str, float]) -> None:
+    """Add figures that were measured after `fit` to the row of the last step."""
+    if trainer.is_global_zero:
+        *earlier, last = folder.read_metrics() or [{"step": trainer.global_step}]
+        folder.rewrite_metrics([*earlier, last | figures])
+        for logger in trainer.loggers:
+            logger.log_metrics({axis: last[axis] for axis in {"words_seen"} & last.keys()} | figures, last["step"])
+            logger.finalize("success")

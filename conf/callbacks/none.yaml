@@ -1,0 +1,1 @@
+{}  # add any Lightning callback: +callbacks.NAME._target_=lightning.pytorch.callbacks.LearningRateMonitor

@@ -1,0 +1,2 @@
+_target_: recall_loss.Recall
+weight: 0.1
