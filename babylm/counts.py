@@ -4,25 +4,29 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from babylm.cli.command import command
+from babylm.cli.command import command, library_call
 
 
-def _count(data_file: str, token_counts_dump: str, vocab_size: int, overwrite: bool) -> None:
+def _count(data_file: str, token_counts_dump: str, vocab_size: int, overwrite: bool) -> list[int]:
     from babylm.console import note
     from babylm.data.token_counts import count_ids, write_counts
 
-    counts = count_ids(Path(data_file).expanduser(), vocab_size)
-    write_counts(counts, Path(token_counts_dump).expanduser(), overwrite)
-    seen = sum(map(bool, counts))
-    note(f"{sum(counts):,} tokens, with {seen:,} of {vocab_size:,} ids in use. Wrote {token_counts_dump}")
+    table = count_ids(Path(data_file).expanduser(), vocab_size)
+    write_counts(table, Path(token_counts_dump).expanduser(), overwrite)
+    seen = sum(map(bool, table))
+    note(f"{sum(table):,} tokens, with {seen:,} of {vocab_size:,} ids in use. Wrote {token_counts_dump}")
+    return table
 
 
-@command("counts")
-def main(config: DictConfig) -> None:
+@library_call
+def counts(config: DictConfig) -> list[int]:
+    """Write how often each id occurs to `token_counts_dump`, and return that list."""
     from babylm.config.building import checked
 
-    checked(_count, config, "")
+    return checked(_count, config, "")
 
+
+main = command("counts")(counts)
 
 if __name__ == "__main__":
     main()

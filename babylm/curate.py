@@ -1,19 +1,18 @@
 """python -m babylm.curate: filters, tokenizes and samples instruction data."""
 
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from babylm.cli.command import command
+from babylm.cli.command import command, library_call
 
 if TYPE_CHECKING:
     from babylm.curation.settings import CurationSettings
 
 
 def read_settings(config: DictConfig) -> "CurationSettings":
-    from pathlib import Path
-
     from babylm.config.building import build, checked, convert, plain
     from babylm.curation.settings import CurationSettings
     from babylm.curation.templates import Templates
@@ -28,20 +27,24 @@ def read_settings(config: DictConfig) -> "CurationSettings":
     return checked(CurationSettings, values, "", templates=templates, filters=filters)
 
 
-@command("curate")
-def main(config: DictConfig) -> None:
+@library_call
+def curate(config: DictConfig) -> Path:
+    """Write every file into `export_dir`, and return the one with the sample's text, for `data.train`."""
     from babylm.console import note
-    from babylm.curation.pipeline import curate
+    from babylm.curation import pipeline
 
-    texts = curate(read_settings(config))
+    texts = pipeline.curate(read_settings(config))
     quoted = str(texts).replace("'", "\\'")
     argument = f"data.train={texts}" if _is_plain(str(texts)) else shlex.quote(f"data.train='{quoted}'")
     note(f"Train on the sample with: python -m babylm.train {argument}")
+    return texts
 
 
 def _is_plain(path: str) -> bool:
     return path.isascii() and all(character.isalnum() or character in "/._-" for character in path)
 
+
+main = command("curate")(curate)
 
 if __name__ == "__main__":
     main()

@@ -1,17 +1,25 @@
 """python -m babylm.evaluate: score a run or any Hugging Face model."""
 
+from typing import TYPE_CHECKING
+
 from omegaconf import DictConfig
 
-from babylm.cli.command import command
+from babylm.cli.command import command, library_call
+
+if TYPE_CHECKING:
+    from babylm.evaluation.results import Evaluation
 
 
-@command("evaluate")
-def main(config: DictConfig) -> None:
+@library_call
+def evaluate(config: DictConfig) -> "Evaluation":
+    """Score `model_path` on `eval_data`. The result has the `scores` by task, and the `folder` that was written."""
     from babylm.config.building import checked
     from babylm.evaluation.job import run_evaluation
 
-    checked(run_evaluation, config, "")
+    return checked(run_evaluation, config, "")
 
+
+main = command("evaluate")(evaluate)
 
 if __name__ == "__main__":
     main()

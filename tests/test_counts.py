@@ -6,10 +6,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from babylm import load_config
+from babylm.counts import counts
 from babylm.data.token_counts import count_ids
 from babylm.errors import UserError
 from babylm.tokenization.recipes import Bpe
-from tests.commands import run
+from tests.commands import call, run
 from tests.tokenization.sample import prepare_lines, sentences
 
 ROWS = [[0, 3, 3], [], [4, 3]]
@@ -65,18 +67,29 @@ def test_a_store_gives_the_counts_of_its_tokens(tmp_path):
 
 
 def test_the_command_writes_a_plain_list_as_a_pickle_or_json_and_keeps_an_earlier_one(tmp_path):
-    def counts(*arguments):
-        return run("babylm.counts", f"data_file={dump(tmp_path, ROWS)}", *arguments, cwd=tmp_path)
+    def count(*arguments, start=call):
+        return start("babylm.counts", f"data_file={dump(tmp_path, ROWS)}", *arguments, cwd=tmp_path)
 
-    counts("token_counts_dump=out/counts.pickle").succeeded()
+    count("token_counts_dump=out/counts.pickle", start=run).succeeded()
     written = pickle.loads((tmp_path / "out/counts.pickle").read_bytes())
     assert written == COUNTS + [0] * 30516 and {type(count) for count in written} == {int}
 
-    counts("token_counts_dump=counts.json", "vocab_size=6").succeeded()
-    counts("token_counts_dump=counts.json", "vocab_size=5").refused("counts.json", "overwrite=true")
+    count("token_counts_dump=counts.json", "vocab_size=6").succeeded()
+    count("token_counts_dump=counts.json", "vocab_size=5").refused("counts.json", "overwrite=true")
     assert json.loads((tmp_path / "counts.json").read_text()) == COUNTS
-    counts("token_counts_dump=counts.json", "vocab_size=5", "overwrite=true").succeeded()
+    count("token_counts_dump=counts.json", "vocab_size=5", "overwrite=true").succeeded()
     assert json.loads((tmp_path / "counts.json").read_text()) == COUNTS[:5]
 
-    counts("token_counts_dump=other.json", "vocab_size=4").refused("id 4")
-    counts().refused("token_counts_dump")
+    count("token_counts_dump=other.json", "vocab_size=4").refused("id 4")
+    count().refused("token_counts_dump")
+
+
+def test_the_function_returns_the_list_that_it_writes_and_raises_mistakes(tmp_path):
+    config = load_config("counts", [f"data_file={dump(tmp_path, ROWS)}", "vocab_size=6"])
+    with pytest.raises(UserError, match="token_counts_dump is required"):
+        counts(config)
+    config.token_counts_dump = str(tmp_path / "ids.pickle/counts.json")
+    with pytest.raises(UserError, match=r"ids\.pickle"):
+        counts(config)
+    config.token_counts_dump = str(tmp_path / "counts.json")
+    assert counts(config) == COUNTS == json.loads((tmp_path / "counts.json").read_text())

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,7 @@ def run_evaluation(
     evaluation.write(folder, model_name=location.name, revision=location.revision)
     print_evaluation(evaluation)
     note(f"Results are in {folder}")
-    return evaluation
+    return replace(evaluation, folder=folder)
 
 
 def _refuse_to_overwrite(folder: Path) -> None:

@@ -59,6 +59,8 @@ class TaskResult:
 class Evaluation:
     backend: str
     results: list[TaskResult]
+    # Where the evaluate command wrote it.
+    folder: Path | None = None
 
     @property
     def scores(self) -> dict[str, float]:

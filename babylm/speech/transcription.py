@@ -21,6 +21,16 @@ from babylm.speech.translator import Decoding, Translator, load_translator
 _OTHER_SOUND = (".m4a", ".aac", ".wma", ".mp4", ".webm", ".opus", ".aif", ".aiff", ".sph")
 
 
+@dataclass(frozen=True)
+class Transcript:
+    """In the order of the input. `scores` has wer, bleu and chrf in percent, and is empty without references."""
+
+    ids: list[str]
+    hypotheses: list[str]
+    scores: dict[str, float]
+    folder: Path
+
+
 @dataclass(frozen=True, kw_only=True)
 class Transcription:
     """conf/speech_transcribe.yaml says what each key means."""
@@ -38,7 +48,7 @@ class Transcription:
     max_source_positions: PositiveInt = 6000
     max_positions_text: PositiveInt = 400
 
-    def run(self, decoding: Decoding) -> None:
+    def run(self, decoding: Decoding) -> Transcript:
         path, output = Path(self.input).expanduser(), Path(self.output_dir).expanduser()
         table = output / "hypotheses.tsv"
         require(path.exists(), f"input={path} does not exist.")
@@ -65,11 +75,12 @@ class Transcription:
         rows = [("id", "hypothesis"), *zip(ids, hypotheses, strict=True)]
         write_text(table, "".join(f"{name}\t{text}\n" for name, text in rows))
         note(hypotheses[0] if len(ids) == 1 else f"Decoded {len(ids):,} inputs.")
-        if references:
-            scores = score(hypotheses, references)
+        scores = score(hypotheses, references) if references else {}
+        if scores:
             write_json(output / "scores.json", scores)
             note(f"WER {scores['wer']:.2f}%  BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}")
         note(f"Wrote {table}")
+        return Transcript(ids, hypotheses, scores, output)
 
     def _translator(self) -> Translator:
         available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

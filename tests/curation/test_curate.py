@@ -15,14 +15,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 from transformers import AutoTokenizer
 
-from babylm.cli.command import CONF
+from babylm import load_config
+from babylm.config import CONF
 from babylm.corpus.sources import CorpusSettings, load_corpus
-from babylm.curate import read_settings
+from babylm.curate import curate, read_settings
 from babylm.curation import rows as reading
 from babylm.curation import writing
-from babylm.curation.pipeline import curate
 from babylm.errors import UserError
-from tests.commands import run
+from tests.commands import call, run
 from tests.corpus.forms import save, table_forms
 from tests.curation import reference
 from tests.curation.samples import make_rows, make_tokenizer
@@ -70,7 +70,7 @@ class Job:
 
     def run(self, rows=ROWS, **changes):
         self.input.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        curate(read_settings(OmegaConf.merge(self.config, changes)))
+        self.returned = curate(OmegaConf.merge(self.config, changes))
         return self.table("full", changes.get("stem", STEM))
 
     def table(self, label, stem=STEM):
@@ -306,11 +306,18 @@ def test_a_pickle_holds_any_id_and_names_nothing_but_the_dataframe_class(largest
     assert [name for opcode, name, _ in opcodes if "GLOBAL" in opcode.name] == ["pandas DataFrame"]
 
 
+def test_the_function_returns_the_file_to_train_on_and_names_a_missing_key(job):
+    job.run()
+    assert job.returned == job.out / "sampled_8.jsonl" and len(job.returned.read_text().splitlines()) == 8
+    with pytest.raises(UserError, match="export_dir is required"):
+        curate(load_config("curate", ["dataset_pq_path=rows.jsonl", "model_dir=gpt2"]))
+
+
 def test_the_command_prints_its_funnel_and_a_way_to_train_on_the_sample(job, model_dir, tmp_path):
     pd.DataFrame(ROWS).to_parquet(tmp_path / "rows.parquet")
     arguments = ["dataset_pq_path=rows.parquet", f"model_dir={model_dir}", "export_dir='é, a=b'"]
     sizes = ["num_total_samples=8", "calibration_subset_size=2", "response_init_token=null"]
-    run("babylm.curate", *arguments, cwd=tmp_path).refused("response_init_token=29871")
+    call("babylm.curate", *arguments, cwd=tmp_path).refused("response_init_token=29871")
     printed = run("babylm.curate", *arguments, *sizes, cwd=tmp_path).succeeded().stdout
     assert [line.split()[-1] for line in printed.splitlines() if line.startswith(" read")] == ["400"]
 

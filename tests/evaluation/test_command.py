@@ -6,9 +6,11 @@ import torch
 from tokenizers import Tokenizer
 from transformers import AutoModel
 
+from babylm import load_config
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import prepare
 from babylm.errors import UserError
+from babylm.evaluate import evaluate
 from babylm.evaluation.candidates import encode_items
 from babylm.evaluation.job import run_evaluation
 from babylm.evaluation.subject import load_subject, locate
@@ -18,7 +20,7 @@ from babylm.models.gpt_bert import GptBert
 from babylm.models.loading import KIND_OF_BACKEND, load_model
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.recipes import MorfessorBpe
-from tests.commands import run
+from tests.commands import call, run
 from tests.evaluation.support import (
     byte_tokenizer,
     flat_scores,
@@ -98,10 +100,27 @@ def test_raw_text_is_cut_for_scoring_exactly_as_for_training(tmp_path, run_dir, 
 
 def test_a_sweep_gives_each_job_a_new_folder(tmp_path, run_dir, pairs):
     settings = [f"model_path={run_dir}", "eval_data=pairs.jsonl", "backend=causal,mlm"]
-    finished = run("babylm.evaluate", "-m", *settings, cwd=tmp_path).succeeded()
+    finished = call("babylm.evaluate", "-m", *settings, cwd=tmp_path).succeeded()
     details = [json.loads(file.read_text()) for file in tmp_path.glob("outputs/evaluate/*/details.json")]
     assert sorted(found["tasks"]["pairs"]["backend"] for found in details) == ["causal", "mlm"]
     assert finished.stderr.count("trained for backend=mntp") == 1
+
+
+@pytest.mark.parametrize("keys", [[], ["output_dir=out"]])
+def test_the_function_returns_the_scores_and_their_folder_and_leaves_the_precision_alone(run_dir, pairs, keys):
+    evaluation = evaluate(load_config("evaluate", [f"model_path={run_dir}", "eval_data=pairs.jsonl", *keys]))
+    assert json.loads((evaluation.folder / "scores.json").read_text()) == evaluation.scores
+    assert written_scores(evaluation.folder) == flat_scores(evaluation)
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [([], "eval_data is required"), (["eval_data=pairs.jsonl", "output_dir=pairs.jsonl/out"], "pairs.jsonl/out")],
+)
+def test_the_function_raises_a_mistake_as_a_user_error(run_dir, pairs, keys, cause):
+    with pytest.raises(UserError, match=cause):
+        evaluate(load_config("evaluate", [f"model_path={run_dir}", *keys]))
 
 
 def test_a_finished_result_is_not_overwritten(run_dir, pairs):
@@ -131,7 +150,7 @@ def test_a_finished_result_is_not_overwritten(run_dir, pairs):
 def test_a_mistake_gets_one_line_and_leaves_no_output(tmp_path, run_dir, pairs, arguments, words):
     (tmp_path / "empty").mkdir()
     (tmp_path / "unfinished/checkpoints").mkdir(parents=True)
-    run("babylm.evaluate", f"model_path={run_dir}", "eval_data=pairs.jsonl", *arguments, cwd=tmp_path).refused(*words)
+    call("babylm.evaluate", f"model_path={run_dir}", "eval_data=pairs.jsonl", *arguments, cwd=tmp_path).refused(*words)
     assert not (tmp_path / "outputs").exists()
 
 
@@ -185,7 +204,7 @@ def test_foreign_code_runs_only_when_the_user_allows_it(tmp_path, pairs):
     own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | own))
     command = ["babylm.evaluate", "model_path=custom", "eval_data=pairs.jsonl"]
-    run(*command, cwd=tmp_path).refused("trust_remote_code=true")
+    call(*command, cwd=tmp_path).refused("trust_remote_code=true")
     assert not (tmp_path / "code_ran").exists()
     run(*command, "trust_remote_code=true", cwd=tmp_path).succeeded()
     assert (tmp_path / "code_ran").exists()
