@@ -93,7 +93,13 @@ def materialise(blueprint: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
         is_native = not code and settings["model_type"] != GPT_BERT
         config = (CONFIG_MAPPING[settings["model_type"]] if is_native else chosen.config_class).from_dict(settings)
         config.babylm_backend, config.babylm_format_version = blueprint["backend"], blueprint["format_version"]
-        model = chosen(config).float()
+        if code or is_native:
+            model = chosen(config).float()
+        else:
+            # GPT-BERT has nothing but weights, and drawing them would take most of the time.
+            with torch.device("meta"):
+                model = chosen(config).float()
+            model.to_empty(device="cpu")
     if code and model.can_generate():
         # The user's code may look at earlier tokens in ways that a cache knows nothing of.
         model.generation_config.use_cache = False
@@ -251,7 +257,8 @@ def _compare(exported: "PreTrainedModel", kind: Kind, live: LanguageModel) -> No
         require(
             agree(wanted, live(input_ids, None, kind == "causal", positions)),
             f"{_name(live)} cannot be exported: rebuilt from its class and weights, it gives other logits than in "
-            "training. Make every change inside the network's classes, and keep random values in saved buffers.",
+            "training. Make every change inside the network's classes, keep random values in saved buffers, and let "
+            "a head treat each position by itself.",
         )
 
 

@@ -103,21 +103,20 @@ class _GptBertLanguageModel(LanguageModel):
         model, body = self.pretrained, self.pretrained.model
         if not _is_stock(model.forward):
             return self._through_forward(input_ids, attention_mask, causal, positions)
-        # The user's code may look at neighbours, so it gets whole rows.
-        whole_rows = not _is_stock(model.predict) or is_altered(model.head)
         if self.training and self._compiled is not None:
             if not isinstance(causal, Tensor):
                 # As a tensor, one graph serves both kinds of attention.
                 causal = torch.full(input_ids.shape[:1], causal, device=input_ids.device)
             states = self._compiled(body, input_ids, attention_mask, causal)
-        elif positions is not None and 2 * len(positions) < input_ids.numel() and not (whole_rows or is_altered(body)):
+        elif positions is not None and 2 * len(positions) < input_ids.numel() and not is_altered(body):
+            # Not for a user's block, which may look at a position's neighbours.
             states = body.encode(body.embedding(input_ids), attention_mask, causal, only=positions)[-1]
             positions = None
         else:
             states = _body(body, input_ids, attention_mask, causal)
         hidden = select(states, positions).flatten(0, -2)
         self.offer_hidden(hidden)
-        return select(model.predict(states), positions).flatten(0, -2) if whole_rows else model.predict(hidden)
+        return model.predict(hidden)
 
     def _through_forward(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None

@@ -10,7 +10,7 @@ import linecache
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import torch
@@ -86,7 +86,7 @@ def _expression(value: Any, namespace: dict[str, Any], imports: set[str]) -> str
     kind = type(value)
     if kind is float and not abs(value) < float("inf"):
         return f"float('{value}')"
-    if value is None or kind in (bool, int, float, str, bytes):
+    if kind in (NoneType, bool, int, float, str, bytes):
         return repr(value)
     if kind is dict:
         return "{" + ", ".join(f"{of(key)}: {of(item)}" for key, item in value.items()) + "}"
@@ -96,8 +96,8 @@ def _expression(value: Any, namespace: dict[str, Any], imports: set[str]) -> str
     if kind is torch.dtype or (kind is torch.Tensor and value.numel() <= _MAX_ELEMENTS):
         imports.add("import torch")
         return str(value) if kind is torch.dtype else f"torch.tensor({of(value.tolist())}, dtype={value.dtype})"
-    if _is_defined_here(value) and namespace.get(value.__qualname__) is value:
-        return str(value.__qualname__)
+    if _is_defined_here(value) and namespace.get(name := value.__qualname__) is value:
+        return str(name)
     if origin := _origin(value):
         alias = "_".join(["", *origin]).replace(".", "_")
         imports.add(f"from {origin[0]} import {origin[1]} as {alias}")

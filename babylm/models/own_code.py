@@ -137,7 +137,8 @@ def _check(recipe: Mapping[str, Any], stems: Any) -> None:
 
 
 def _entry(recipe: Mapping[str, Any], own: list[str], stems: list[str]) -> str:
-    names, imports = {}, []
+    names: dict[str, str] = {}
+    imports = []
     for each in _references(recipe):
         module, _, name = each.partition(":")
         source = module if module.startswith("transformers.models.") else f".{file_stem(module)}"

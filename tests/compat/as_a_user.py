@@ -4,6 +4,7 @@ python as_a_user.py FOLDER reads FOLDER/request.json and writes FOLDER/answer.js
 """
 
 import copy
+import functools
 import json
 import sys
 import traceback
@@ -21,19 +22,25 @@ def load(name, path, **options):
     return getattr(transformers, name).from_pretrained(path, **TRUST, **options)
 
 
+@functools.cache
+def shared(name, path):
+    """For uses that change nothing in what they load."""
+    return load(name, path)
+
+
 def encode(path, request):
     return {
-        name: dict(load(name, path)(request["texts"], return_offsets_mapping=True))
+        name: dict(shared(name, path)(request["texts"], return_offsets_mapping=True))
         for name in ("AutoProcessor", "AutoTokenizer")
     }
 
 
 def logits(path, request):
-    batch = load("AutoProcessor", path)(request["texts"], padding=True, return_tensors="pt")
+    batch = shared("AutoProcessor", path)(request["texts"], padding=True, return_tensors="pt")
     batch["token_type_ids"] = torch.zeros_like(batch["input_ids"]) if request["ours"] else None
     inputs = {key: value for key, value in batch.items() if value is not None}
     real = batch["attention_mask"].bool()
-    return {head: load(head, path)(**inputs).logits[real].tolist() for head in request["heads"]}
+    return {head: shared(head, path)(**inputs).logits[real].tolist() for head in request["heads"]}
 
 
 def fine_tune(path, request):
@@ -45,6 +52,7 @@ def fine_tune(path, request):
         states[side] = body(**batch).last_hidden_state[batch["attention_mask"].bool()].tolist()
     classifier, losses = load("AutoModelForSequenceClassification", path, num_labels=3), []
     kept = torch.equal(classifier.get_input_embeddings().weight, body.get_input_embeddings().weight)
+    kept &= torch.allclose(classifier.base_model(**batch)[0], body(**batch)[0], atol=1e-5)
     with torch.enable_grad():
         optimizer = torch.optim.Adam(classifier.parameters(), lr=3e-3)
         for _ in range(25):
@@ -62,10 +70,10 @@ def fine_tune(path, request):
 def generate(path, request):
     prompt = request["texts"][0]
     options = {"max_new_tokens": 5, "do_sample": False}
-    batch = load("AutoTokenizer", path)(prompt, return_tensors="pt")
+    batch = shared("AutoTokenizer", path)(prompt, return_tensors="pt")
     generator = transformers.pipeline("text-generation", model=path, **TRUST)
     return {
-        "generate": load("AutoModelForCausalLM", path).generate(**batch, **options)[0].tolist(),
+        "generate": shared("AutoModelForCausalLM", path).generate(**batch, **options)[0].tolist(),
         "pipeline": generator(prompt, return_tensors=True, **options)[0]["generated_token_ids"],
     }
 

@@ -26,6 +26,14 @@ EXPORTS = {
     "neox": ("hf", "causal", [CAUSAL], {}),
 }
 EXPORTS |= {f"{name}_bpe": EXPORTS[name] for name in ("hybrid", "gpt2", "llama", "deberta")}
+EXPORTS |= {
+    "lstm": ("lstm.Lstm", "causal", [CAUSAL], {}),
+    "plain": ("networks.Transformer", "mntp", [CAUSAL, MASKED], {}),
+    "plain_detector": ("networks.Transformer", "rtd", [REPLACED], {}),
+    "block": ("squared_relu.SquaredReluGptBert", "mntp", [CAUSAL, MASKED], {}),
+    "subclass": ("variants.Shifted", "mntp", [CAUSAL, MASKED], {}),
+    "gpt2_subclass": ("variants.WarmGpt2", "causal", [CAUSAL], {"config": "gpt2"}),
+}
 UNSEEN = ["Unlocking  the Café's repainted door, 42 times!", "Players replayed."]
 MASKED_TEXT = "The children are<mask> at home."
 
@@ -38,8 +46,9 @@ def with_head(head):
 def exports(tmp_path_factory):
     """The folder of all exports, and what training knows about each."""
     folder, known, requests = tmp_path_factory.mktemp("exports"), {}, {}
+    by_recipe = {recipe: prepared_text(folder, recipe) for recipe in (Bpe, MorfessorBpe)}
     for name, (option, backend, heads, changes) in EXPORTS.items():
-        corpus, prepared = prepared_text(folder, Bpe if name.endswith("_bpe") else MorfessorBpe)
+        corpus, prepared = by_recipe[Bpe if name.endswith("_bpe") else MorfessorBpe]
         texts = [next(corpus.train[0].lines()), *UNSEEN]
         model = exported(folder / name, prepared, option, backend, **changes).requires_grad_(False)
         tokenizer = load_tokenizer(prepared.tokenizer_folder)
@@ -93,9 +102,12 @@ def test_each_head_gives_the_logits_of_training(answer, live, name):
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-def test_the_headless_model_loads_and_a_classifier_learns_and_saves(answer, name):
+def test_the_headless_model_is_the_trained_one_and_a_classifier_learns_and_saves(answer, live, name):
     found = answer(name, "fine_tune")
     assert len(found["right"][0]) == found["width"] == 32
+    rows, causal = [torch.tensor([ids]) for ids in live.encoded["input_ids"]], EXPORTS[name][1] == "causal"
+    expected = torch.cat([live.model.with_hidden(row, None, causal, None)[1] for row in rows])
+    torch.testing.assert_close(torch.tensor(found["right"]), expected, atol=1e-4, rtol=0)
     assert found["kept"] and found["saved"] and found["losses"][-1] < found["losses"][0] / 2
     # GPT-2 counts its positions from the first slot, padding or not.
     if not name.startswith("gpt2"):

@@ -4,12 +4,13 @@ import shutil
 import pytest
 import torch
 
+from babylm import load_config
 from babylm.errors import UserError
 from babylm.export import export
 from babylm.models.export import blueprint
 from babylm.models.loading import load_model
 from babylm.training.checkpoint import SafeCheckpointIO
-from tests.commands import run
+from tests.commands import call
 from tests.models.helpers import exported, small_model
 from tests.models.model_hub import serve_models
 
@@ -43,18 +44,19 @@ def files(folder):
 
 
 def test_the_command_turns_a_run_into_a_folder_with_its_weights_and_scores(finished, tmp_path, prepared):
-    run("babylm.export", f"checkpoint={finished}", "output_dir=mine", cwd=tmp_path).succeeded()
+    call("babylm.export", f"checkpoint={finished}", "output_dir=mine", cwd=tmp_path).succeeded()
     expected = small_model("tiny", words=prepared.vocabulary).pretrained.state_dict()
     torch.testing.assert_close(load_model(tmp_path / "mine", "masked").state_dict(), expected, rtol=0, atol=0)
     card = (tmp_path / "mine/README.md").read_text()
     assert all(part in card for part in ("55.50%", "4,321", "seed: 7"))
-    run("babylm.export", "checkpoint=nowhere", "output_dir=other", cwd=tmp_path).refused("checkpoint=nowhere")
+    call("babylm.export", "checkpoint=nowhere", "output_dir=other", cwd=tmp_path).refused("checkpoint=nowhere")
 
 
 def test_scores_of_another_step_stay_off_the_card(finished, tmp_path):
     shutil.copytree(finished / "checkpoints", tmp_path / "checkpoints")
     (tmp_path / "summary.json").write_text(json.dumps({"steps": 30, "eval/blimp": 55.5}))
-    export(tmp_path / "checkpoints/last.ckpt", tmp_path / "out")
+    config = load_config("export", [f"checkpoint={tmp_path}/checkpoints/last.ckpt", f"output_dir={tmp_path}/out"])
+    assert export(config) == tmp_path / "out"
     assert "55.5" not in (tmp_path / "out/README.md").read_text()
 
 

@@ -174,6 +174,12 @@ def test_an_override_of_forward_reaches_with_hidden_and_the_check_of_an_export(t
     assert not list(tmp_path.iterdir())
 
 
+def test_a_head_that_looks_at_other_positions_is_refused(prepared):
+    model, plan = planned(prepared, "variants.Summing")
+    with pytest.raises(UserError, match="each position by itself"):
+        require_faithful(plan, model)
+
+
 def test_an_initial_zero_hides_no_difference(prepared):
     model, plan = planned(prepared, "networks.Unsaved")
     model.pretrained.model.network.share.data.zero_()

@@ -19,6 +19,11 @@ class SharpLM(GptBertForCausalLM):
         return FACTORS["sharp"] * super().predict(hidden)
 
 
+class SummingLM(GptBertForCausalLM):
+    def predict(self, hidden):
+        return super().predict(hidden.cumsum(-2))
+
+
 class LateLM(GptBertForCausalLM):
     """Differs from GPT-BERT only further into a row than the scorer's probe reaches."""
 
@@ -71,7 +76,7 @@ def swapping(base, network):
 
 
 Sharp, Late, Shifted = (swapping(GptBert, network) for network in (SharpLM, LateLM, ShiftedLM))
-WarmGpt2 = swapping(Native, WarmLM)
+Summing, WarmGpt2 = swapping(GptBert, SummingLM), swapping(Native, WarmLM)
 
 
 class TokenShift(GptBert):
