@@ -4,12 +4,13 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from babylm.cli.command import command
+from babylm.cli.command import command, library_call
 from babylm.console import note
 from babylm.errors import UserError, require
-from babylm.files import read_json
+from babylm.training.run_folder import RunFolder
 
 
+@library_call
 def export(
     checkpoint: DictConfig | Path | str,
     output_dir: Path | str | None = None,
@@ -37,7 +38,7 @@ def _export(
 ) -> Path:
     """`checkpoint` is a .ckpt file or a run folder."""
     file, output_dir = checkpoint.expanduser(), output_dir.expanduser()
-    file = file / "checkpoints" / "last.ckpt" if file.is_dir() else file
+    file = RunFolder(file).checkpoint if file.is_dir() else file
     require(file.is_file(), f"checkpoint={checkpoint}: {file} does not exist. Give a .ckpt file or a run folder.")
     require(not output_dir.is_file(), f"output_dir={output_dir} is a file, not a folder.")
 
@@ -51,25 +52,22 @@ def _export(
     require("export" in content, f"{file} holds no language model to export. Is it from a speech run?")
     parts, step = content["export"], content["global_step"]
     facts = {**parts["facts"], "steps": step}
-    run = file.absolute().parents[1] if file.absolute().parent.name == "checkpoints" else None
-    if run and (run / "summary.json").is_file():
-        summary = read_json(run / "summary.json")
+    run = RunFolder(file.absolute().parents[1]) if file.absolute().parent.name == "checkpoints" else None
+    if run and run.is_finished:
+        summary = run.read_summary()
         # Scores of another step would describe other weights.
         facts |= summary if summary.get("steps") == step else {}
 
     if "code" in parts["blueprint"] and not trust_remote_code:
-        require_trusted(parts["blueprint"]["code"], run or file)
+        require_trusted(parts["blueprint"]["code"], run.path if run else file)
     write_new_export(output_dir, parts["blueprint"], parts["weights"], facts)
     note(f"The model of step {step:,} is in {output_dir}")
     if push_to_hub is not None:
-        push(push_to_hub, output_dir, run / "milestones" if run else None, private=private)
+        push(push_to_hub, output_dir, run.milestones if run else None, private=private)
     return output_dir
 
 
-@command("export")
-def main(config: DictConfig) -> None:
-    export(config)
-
+main = command("export")(export)
 
 if __name__ == "__main__":
     main()

@@ -20,6 +20,7 @@ from babylm.speech.model import Encoded, JointModel, ModelSettings
 from babylm.speech.search import beam_search
 from babylm.speech.symbols import BOS, EOS, PAD
 from babylm.speech.vocabulary import Vocabulary
+from babylm.training.run_folder import RunFolder
 
 _FORMAT_VERSION = 1
 _CONFIG = "speech_config.json"
@@ -119,7 +120,7 @@ def load_translator(path: Path) -> Translator:
     folder = path if (path / _CONFIG).is_file() else path / "model"
     if not (folder / _CONFIG).is_file():
         require(
-            (path / "summary.json").exists() or not (path / "config.yaml").exists(),
+            RunFolder(path).is_finished or not RunFolder(path).config.exists(),
             f"the run {path} is not finished. Run its training command again to continue it.",
         )
         raise UserError(f"model_path={path} is not a run of babylm.speech.train: it has no model/{_CONFIG}.")
