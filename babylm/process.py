@@ -1,5 +1,7 @@
-"""Puts back the settings of the whole process that a command changes."""
+"""The settings of the whole process: putting back what a command changes, and starting quickly."""
 
+import gc
+import importlib
 import os
 import random
 import signal
@@ -21,6 +23,18 @@ def process_restored() -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(_set_handlers, {number: signal.getsignal(number) for number in signal.valid_signals()})
         yield
+
+
+def import_for_good(*modules: str) -> None:
+    """For a process of our own. The collector would walk these libraries for two seconds, at import and at exit."""
+    if missing := [name for name in modules if name not in sys.modules]:
+        gc.disable()
+        try:
+            for name in missing:
+                importlib.import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
 
 
 def _set_environment(saved: dict[str, str]) -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,10 @@ def real_data():
     if not os.environ.get("BABYLM_DATA"):
         pytest.skip("BABYLM_DATA is not set")
     return Path(os.environ["BABYLM_DATA"]).resolve()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that is imported
 
 
 def pytest_runtest_setup(item):

@@ -25,6 +25,8 @@ from babylm.errors import Interrupted, UserError
 from babylm.training.callbacks.saving import STOP_SIGNALS
 from babylm.trees import flatten
 
+_RANK = f"import babylm.process as p; p.import_for_good('lightning'); import {__name__} as r; r.be_a_rank()"
+
 
 def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, Any], *arguments: Any) -> None:
     """Call the function of this import path on every rank, with `settings` and copies of `arguments`."""
@@ -42,7 +44,7 @@ def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, A
             ) from None
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-c", f"from {__name__} import be_a_rank; be_a_rank()", str(order)],
+                [sys.executable, "-c", _RANK, str(order)],
                 stdin=subprocess.PIPE,
                 env=_environment(trainer, local_rank),
             )

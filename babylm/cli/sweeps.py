@@ -18,6 +18,7 @@ from babylm.config.errors import describe
 from babylm.console import error_console, note
 from babylm.errors import UserError, require
 from babylm.files import read_yaml, write_text
+from babylm.process import import_for_good
 from babylm.training.run_folder import Result
 
 
@@ -47,6 +48,7 @@ def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float
     try:
         is_search = in_sweep() and "direction" in hydra.sweeper
         require(config.get("optimized_metric") or not is_search, "a search needs optimized_metric=FIGURE.")
+        import_for_good("lightning")
         return _figure(train(config), config.get("optimized_metric"))
     except Exception as error:
         if not in_sweep():

@@ -70,7 +70,8 @@ class StepModule(lightning.LightningModule):
         step, repeat a figure that a step does not have, and round counts to float32.
         """
         self.figures |= figures
-        self.log_dict({name: float(value) for name, value in figures.items()}, logger=False, sync_dist=True)
+        floats = {name: float(value) for name, value in figures.items()}
+        self.log_dict(floats, logger=False, sync_dist=not self.trainer.training)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = self.optimization.optimizer.build(self.trained())
@@ -156,7 +157,10 @@ class StepModule(lightning.LightningModule):
             torch.manual_seed(seed)
 
     def sum_over_ranks(self, values: Tensor) -> Tensor:
-        return self.trainer.strategy.reduce(values.clone(), reduce_op="sum")
+        total = values.clone()
+        if self.trainer.world_size > 1:
+            distributed.all_reduce(total)  # the strategy's own would add a barrier
+        return total
 
     def check_health(self) -> None:
         """Stop every rank if a loss or a weight is not finite. It waits for the device, so not in each step."""

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.lab import column, read_last, read_metrics, without_speed
+from tests.lab import column, read_last, read_metrics, two_ranks, without_speed
 
 STEPS = 40
 # An epoch has about 30 steps, and checkpoints fall between the updates of AMLM.
@@ -55,6 +55,8 @@ def train(lab, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(root)
+        patch.setenv("PYTHONPATH", str(root))
+        run.settings = shared
         yield run
 
 
@@ -96,14 +98,16 @@ def test_a_signal_saves_at_the_next_step_and_exits_with_its_status(train, undist
     assert_same_run(tmp_path, undisturbed)
 
 
-def test_two_devices_resume_exactly_after_a_kill_and_a_signal(train, tmp_path):
+def test_two_devices_resume_exactly_after_a_kill_and_a_signal(lab, train, tmp_path):
     reference, folder, two = tmp_path / "reference", tmp_path / "run", "trainer.devices=2"
-    train(reference, two).succeeded()
+    for rank in two_ranks(lab, "srun", *train.settings, f"run_dir={reference}"):
+        rank.succeeded()
     assert train(folder, two, KILL_AT="last.ckpt:3").status == -signal.SIGKILL
     stopped = train(folder, two, KILL_AT="<masking>:2", KILL_WITH="SIGTERM")
     assert stopped.status == 128 + signal.SIGTERM and "Traceback" not in stopped.output
     assert 14 < read_last(folder)["global_step"] < 21
-    train(folder, two).succeeded()
+    for rank in two_ranks(lab, "srun", *train.settings, f"run_dir={folder}"):
+        rank.succeeded()
     assert_same_run(folder, reference)
 
 
