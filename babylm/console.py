@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -10,6 +13,9 @@ console = Console(markup=False, emoji=False, highlight=False)
 error_console = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_cautions: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
+# True while a rank repeats what the process that started it has already said.
+muted = ContextVar("muted", default=False)
 
 
 def printable(text: str) -> str:
@@ -23,13 +29,35 @@ def is_first_rank() -> bool:
 
 def note(message: str) -> None:
     """Print a line, on the first rank only."""
-    if is_first_rank():
+    if is_first_rank() and not muted.get():
         console.print(printable(message), soft_wrap=True)
 
 
 def warn(message: str) -> None:
-    if is_first_rank():
+    if is_first_rank() and not muted.get():
         error_console.print(f"Warning: {printable(message)}", style="yellow", soft_wrap=True)
+
+
+def caution(message: str) -> None:
+    """Warn of something that bears on the figures. A run also keeps it in its summary and on its page, once."""
+    kept = _cautions.get()
+    if kept is None or message not in kept:
+        warn(message)
+        if kept is not None:
+            kept.append(message)
+
+
+def cautions() -> list[str]:
+    return list(_cautions.get() or ())
+
+
+@contextmanager
+def keeping_cautions() -> Iterator[None]:
+    token = _cautions.set([])
+    try:
+        yield
+    finally:
+        _cautions.reset(token)
 
 
 def progress_bar() -> Progress:

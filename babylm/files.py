@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,16 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def require_writable(folder: Path, key: str) -> None:
+    """Refuse, before long work, a folder that cannot be made or written to. It leaves nothing behind."""
+    nearest = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
+    require(nearest.is_dir(), f"{key}={folder}: {nearest} is a file, not a folder.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UserError(f"{key}={folder}: cannot write to {nearest} ({error.strerror}). Choose another.") from None
 
 
 def remove_drafts(folder: Path, name: str = "*") -> None:

@@ -16,6 +16,7 @@ data:
   parallel_text_data: null  # a folder with train.en-de.en and train.en-de.de, plain or as .bin and .idx
   langpairs: null  # as [en-de,en-fr]
   encoding: null  # of text files that are not Unicode, such as cp1252
+  rules: 2  # 1 reads files as the first release did; a run keeps the rules that it began under
 
   config_yaml: null  # a fairseq data config, for its vocabularies, tokenizers and audio_root
   src_dict: null  # a fairseq dict.txt; a side without one or a SentencePiece model gets BPE trained here

@@ -6,6 +6,7 @@ data:
   text_field: text  # the column of JSON Lines, CSV, TSV and Parquet files
   encoding: null  # needed for anything but UTF-8, and UTF-16 with a BOM
   max_line_bytes: 134217728
+  rules: 2  # 1 reads files as the first release did; a run keeps the rules that it began under
   max_words: null  # train on a sample of this many words at most
   sample_seed: 0  # of that sample
   sampling_alpha: 1.0  # under 1 evens out the sources

@@ -21,6 +21,7 @@ import lightning
 from hydra.utils import get_object
 
 from babylm.config.errors import explain
+from babylm.console import muted
 from babylm.errors import Interrupted, UserError
 from babylm.training.callbacks.saving import STOP_SIGNALS
 from babylm.trees import flatten
@@ -118,6 +119,7 @@ def be_a_rank() -> None:
     try:
         defined, function, arguments = pickle.loads(order.read_bytes())  # written by the parent, a moment ago
         vars(sys.modules["__main__"]).update(defined)
+        muted.set(True)
         get_object(function)(*arguments)
     except KeyboardInterrupt as interruption:
         sys.exit(128 + getattr(interruption, "signal", signal.SIGINT))

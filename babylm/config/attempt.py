@@ -16,7 +16,7 @@ from babylm.config import CONF
 from babylm.config.building import convert, plain
 from babylm.config.composing import chosen_options
 from babylm.config.errors import describe
-from babylm.console import is_first_rank, note
+from babylm.console import is_first_rank, keeping_cautions, note
 from babylm.errors import require
 from babylm.files import read_yaml, write_text
 from babylm.training.run_folder import FolderTakenError, RunFolder
@@ -33,12 +33,16 @@ def attempt(config: DictConfig | Mapping[str, Any]) -> Iterator[tuple[dict[str, 
         'this is not the config of a run. Make one with load_config("train", [...]).',
     )
     with ExitStack() as stack:
+        stack.enter_context(keeping_cautions())
         only_tried = convert(config.get("check", False), bool, "check") or config["trainer"].get("fast_dev_run")
         path = stack.enter_context(tempfile.TemporaryDirectory()) if only_tried else config["run_dir"]
         folder = RunFolder(_new_folder() if path is None else Path(str(path)).expanduser())
         settings = _resolved(config, folder.path)
         try:
             folder.check(settings)
+            # A run reads its files by the rules that it began under. The first release's have no number.
+            begun = folder.read_config() if folder.config.exists() else settings
+            settings["data"] = settings["data"] | {"rules": begun["data"].get("rules", 1)}
             if folder.is_finished:
                 note(f"{folder.path} is finished already, and is left as it is.")
             yield settings, folder

@@ -11,6 +11,7 @@ from babylm.config.building import arguments_for, build, checked, convert, targe
 from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.config.data import build_tasks
 from babylm.config.trainer import build_optimization
+from babylm.console import caution
 from babylm.data.datamodule import TextDataModule
 from babylm.errors import require
 from babylm.evaluation.callback import ScoringCallback
@@ -102,7 +103,8 @@ def build_module(
         z_loss=convert(settings["z_loss"], NonNegativeFloat, "z_loss"),
         ema_decay=convert(settings["ema_decay"], Annotated[float, Field(gt=0, lt=1)] | None, "ema_decay"),
     )
-    module.warnings += idle_settings(settings, module, bool(scoring.tasks))
+    for sentence in idle_settings(settings, module, bool(scoring.tasks)):
+        caution(sentence)
     scoring.check_lengths(module)
     return module
 

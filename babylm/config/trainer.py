@@ -150,6 +150,7 @@ def build_trainer(
                 default_root_dir=folder.path,
                 enable_checkpointing=bool(keepers),
                 min_epochs=0,
+                max_epochs=1,
                 check_val_every_n_epoch=None,
                 use_distributed_sampler=False,
             )

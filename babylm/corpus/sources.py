@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class CorpusSettings:
     max_words: int | None = None
     sample_seed: int = 0
     valid_share: float = 0.02
+    rules: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         self.read_options()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from babylm.console import console, note, printable, warn
+from babylm.console import cautions, console, note, printable
 from babylm.reporting.run_page import write_run_report
 from babylm.training.run_folder import RunFolder
 
@@ -26,12 +26,11 @@ def announce(module: "PretrainingModule", folder: RunFolder) -> None:
         f"Training {facts['parameters']:,} parameters for {steps:,} steps "
         f"({steps / data.order.steps_per_epoch:.2g} epochs{shortened}) in {folder.path}"
     )
-    for sentence in module.warnings:
-        warn(sentence)
 
 
 def finish(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
     """Write the run's page, and then the summary that marks it as finished."""
+    summary = summary | {"warnings": list(dict.fromkeys([*summary.get("warnings", ()), *cautions()]))}
     write_run_report(folder.path, summary)
     folder.finish(config, summary)
     if summary.get("stopped_early"):

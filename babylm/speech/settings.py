@@ -42,6 +42,7 @@ class DataSettings:
     mask_text_ratio: float = 0.0
     mask_text_type: Literal["random", "tail"] = "random"
     noise_token: str = "<unk>"
+    rules: Literal[1, 2] = 2
     num_workers: int = 0
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import lightning
 import torch.distributed as distributed
 
-from babylm.console import note
+from babylm.console import muted, note
 from babylm.errors import Interrupted
 from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.callbacks.saving import Pause
@@ -22,6 +22,7 @@ from babylm.training.wandb_tracker import WandbTracker
 @contextmanager
 def opened(folder: RunFolder, config: dict[str, Any], trainer: lightning.Trainer) -> Iterator[None]:
     """Hold the folder, with the loggers started. Afterwards no W&B run or process group is left for the next job."""
+    muted.set(False)
     with ExitStack() as stack:
         stack.callback(
             lambda: distributed.is_initialized() and trainer.world_size > 1 and distributed.destroy_process_group()

@@ -53,7 +53,6 @@ class PretrainingModule(StepModule):
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
         require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = 0
-        self.warnings: list[str] = []
         # Of this rank's rows in the last step, for the feedback callback.
         self.outcomes: list[Outcome] = []
         self._z_loss, self._validators = z_loss, validators(objective)
@@ -173,7 +172,6 @@ class PretrainingModule(StepModule):
             "words_seen": self.counters["words_seen"],
             "parameters": sum(parameter.numel() for parameter in self.exported.parameters()),
             **self.data.facts(),
-            "warnings": self.warnings,
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -33,7 +33,7 @@ INCIDENTAL = (
     *("trainer.max_time", "trainer.profiler", "trainer.strategy", "trainer.fast_dev_run", "trainer.detect_anomaly"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.num_sanity_val_steps"),
     *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.log_every_n_steps"),
-    *("trainer.compile", "data.micro_batch_size", "data.num_workers"),
+    *("trainer.compile", "data.micro_batch_size", "data.num_workers", "data.rules"),
     *("validation.every_steps", "validation.at_start", "evaluation.every_steps"),
 )
 # An unfinished run may be scored and watched otherwise, and find its files elsewhere: it knows their content.

@@ -28,7 +28,7 @@ def flat_weights(module):
 
 @pytest.mark.parametrize("objective", options("objective"))
 @pytest.mark.parametrize("masking", options("masking"))
-def test_every_masking_trains_with_every_objective(lab, tmp_path, masking, objective):
+def test_every_masking_trains_with_every_objective(lab, tmp_path, capsys, masking, objective):
     adaptive, masks = masking.startswith("amlm"), objective not in ("clm", "mtp")
     settings = [f"masking={masking}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]
     module, rows = lab.fit(tmp_path, *settings, "masking.amlm_update_interval=3")
@@ -36,9 +36,10 @@ def test_every_masking_trains_with_every_objective(lab, tmp_path, masking, objec
     assert all(rows[-1][name] < start[name] for name in start if name.startswith("valid/"))
     assert column(rows, "amlm/updates") == ([0, 0, 1, 1, 1, 2, 2, 2] if adaptive and masks else [])
     assert rows[-1].get("amlm/spread", 2) > 1
-    idle = [sentence for sentence in module.warnings if sentence.startswith(f"masking={masking} has no effect")]
+    warnings = capsys.readouterr().err.replace("Warning: ", "").splitlines()
+    idle = [sentence for sentence in warnings if sentence.startswith(f"masking={masking} has no effect")]
     assert len(idle) == (not masks and masking != "standard")
-    assert any(sentence.startswith("masking.amlm_update_interval has no") for sentence in module.warnings) != adaptive
+    assert any(sentence.startswith("masking.amlm_update_interval has no") for sentence in warnings) != adaptive
 
 
 @pytest.mark.parametrize("objective", options("objective"))
