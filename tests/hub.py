@@ -13,15 +13,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 _COMMIT = "0123456789abcdef0123456789abcdef01234567"
-_ROUTE = re.compile(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve)/[^/]+/?(.*))?")
+_ROUTE = re.compile(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?")
 
 
 class Hub(ThreadingHTTPServer):
-    """`requests` lists the paths asked for. A file named in `refused` is listed, but answers 403."""
+    """`requests` lists the paths asked for. A file named in `refused` is listed, but answers 403.
+
+    `older` holds other commits of a data set, as {(id, tag): (commit, files)}.
+    """
 
     def __init__(self, datasets):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.datasets = datasets
+        self.older = {}
         self.requests = []
         self.refused = set()
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
@@ -54,14 +58,22 @@ class Hub(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    commit = _COMMIT
+
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
         self.server.requests.append(path)
         route = _ROUTE.fullmatch(path)
         if not route or route[1] not in self.server.datasets:
             return self._send(404, b"{}", {"X-Error-Code": "RepoNotFound"})
-        name, action, file = route.groups()
-        files = self.server.datasets[name]
+        name, action, revision, file = route.groups()
+        known = dict.fromkeys([None, "main", _COMMIT], (_COMMIT, self.server.datasets[name]))
+        for (owner, tag), state in self.server.older.items():
+            if owner == name:
+                known[tag] = known[state[0]] = state
+        if revision not in known:
+            return self._send(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
+        self.commit, files = known[revision]
         if action == "resolve":
             if file in self.server.refused:
                 return self._send(403, b"{}", {})
@@ -74,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
                 for path, content in files.items()
             ]
         else:
-            answer = {"id": name, "sha": _COMMIT, "siblings": [{"rfilename": path} for path in files]}
+            answer = {"id": name, "sha": self.commit, "siblings": [{"rfilename": path} for path in files]}
         return self._send(200, json.dumps(answer).encode(), {"Content-Type": "application/json"})
 
     def do_HEAD(self):
@@ -82,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status, body, headers):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), "X-Repo-Commit": _COMMIT, **headers}.items():
+        for name, value in {"Content-Length": len(body), "X-Repo-Commit": self.commit, **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
