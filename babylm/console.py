@@ -53,7 +53,7 @@ def cautions() -> list[str]:
 
 @contextmanager
 def keeping_cautions() -> Iterator[None]:
-    token = _cautions.set([])
+    token = _cautions.set(cautions())
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from babylm.cli.command import command, library_call
 from babylm.cli.sweeps import as_job
-from babylm.config.attempt import attempt
+from babylm.config.attempt import attempt, finished_result
 from babylm.training.run_folder import Result
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.config import text
     from babylm.config.data import build_data_module
     from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
+    from babylm.data.preparation import text_fingerprint
     from babylm.models.export import write_card
     from babylm.reporting.conclusion import announce, finish, print_conclusion
     from babylm.training.callbacks.exporting import ExportCallback, export_model
@@ -30,11 +31,11 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.training.fitting import fit, opened
     from babylm.training.placement import must_start_ranks
 
-    with attempt(config) as (settings, folder):
-        if folder.is_finished:
-            return folder.result()
-
+    with attempt(config, "train") as (settings, folder):
         data = build_data_module(settings)
+        if folder.is_finished:
+            return finished_result(folder, "text_fingerprint", lambda: text_fingerprint(data.corpus))
+
         architecture = text.build_architecture(settings)
         objective = text.build_objective(settings, architecture, data)
         if settings.get("check"):

@@ -116,16 +116,16 @@ def options(group):
     return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
 
 
-def two_ranks(lab, launcher, *settings):
-    """Run the command twice at once, as `srun` would on one node, or as a user would on two nodes."""
+def two_ranks(lab, launcher, *settings, ranks=2):
+    """Run the command twice at once, as `srun -n 2` would on one node, or as a user would on two nodes."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
     started = []
-    for rank in "01":
+    for rank in map(str, range(ranks)):
         if launcher == "srun":
             job = {"JOB_ID": "1", "JOB_NAME": "test", "NNODES": "1", "NODEID": "0", "PROCID": rank, "LOCALID": rank}
-            job |= {"NTASKS": "2", "NTASKS_PER_NODE": "2", "STEP_NUM_TASKS": "2"}
+            job |= dict.fromkeys(("NTASKS", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE"), str(ranks))
             started.append(lab.start(*settings, env=meeting | {f"SLURM_{key}": value for key, value in job.items()}))
         else:
             started.append(lab.start(*settings, "trainer.num_nodes=2", env=meeting | {"NODE_RANK": rank}))

@@ -21,9 +21,9 @@ import lightning
 from hydra.utils import get_object
 
 from babylm.config.errors import explain
-from babylm.console import muted
+from babylm.console import caution, cautions, keeping_cautions, muted
 from babylm.errors import Interrupted, UserError
-from babylm.training.callbacks.saving import STOP_SIGNALS
+from babylm.training.callbacks.saving import STOP_SIGNALS, handle_stop_signals
 from babylm.trees import flatten
 
 _RANK = f"import babylm.process as p; p.import_for_good('lightning'); import {__name__} as r; r.be_a_rank()"
@@ -38,7 +38,7 @@ def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, A
     with tempfile.TemporaryDirectory() as scratch:
         order = Path(scratch, "order.pickle")
         try:
-            order.write_bytes(cloudpickle.dumps((defined, function, (settings, *arguments))))
+            order.write_bytes(cloudpickle.dumps((defined, cautions(), function, (settings, *arguments))))
         except (TypeError, pickle.PicklingError) as error:
             raise UserError(
                 f"with several devices, each rank gets a copy of your classes and objects: {error}."
@@ -90,10 +90,10 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
         nonlocal received
         received = number
         for rank in ranks:
-            rank.terminate()  # also for Ctrl-C, which they may have had already, and twice means "at once"
+            # They may have had Ctrl-C already, and twice means "at once".
+            rank.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 
-    for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-        signal.signal(number, forward)
+    handle_stop_signals(forward)
     try:
         deadline = float("inf")
         while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
@@ -117,10 +117,13 @@ def be_a_rank() -> None:
     order = Path(sys.argv[1])
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
-        defined, function, arguments = pickle.loads(order.read_bytes())  # written by the parent, a moment ago
+        defined, said, function, arguments = pickle.loads(order.read_bytes())  # the parent has just written it
         vars(sys.modules["__main__"]).update(defined)
         muted.set(True)
-        get_object(function)(*arguments)
+        with keeping_cautions():
+            for message in said:
+                caution(message)
+            get_object(function)(*arguments)
     except KeyboardInterrupt as interruption:
         sys.exit(128 + getattr(interruption, "signal", signal.SIGINT))
     except Exception as error:

@@ -1,7 +1,9 @@
 """A run as a job of Hydra's: its folder in a sweep, its failure, and its figure for a sweeper."""
 
 import functools
+import json
 import re
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,11 +17,20 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from babylm.cache import fingerprint
 from babylm.config.composing import chosen_options
 from babylm.config.errors import describe
-from babylm.console import error_console, note
-from babylm.errors import UserError, require
+from babylm.console import error_console, note, warn
+from babylm.errors import Interrupted, UserError, require
 from babylm.files import read_yaml, write_text
 from babylm.process import import_for_good
 from babylm.training.run_folder import Result
+
+_OUTCOMES = ".outcomes.jsonl"
+
+
+class JobFailedError(UserError):
+    """Its argument is the sweep's folder."""
+
+    def __str__(self) -> str:
+        return failed_jobs(self.args[0]) or "a job of the sweep failed."
 
 
 def in_sweep() -> bool:
@@ -49,13 +60,36 @@ def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float
         is_search = in_sweep() and "direction" in hydra.sweeper
         require(config.get("optimized_metric") or not is_search, "a search needs optimized_metric=FIGURE.")
         import_for_good("lightning")
-        return _figure(train(config), config.get("optimized_metric"))
+        figure = _figure(train(config), config.get("optimized_metric"))
+    except Interrupted as interruption:
+        # submitit answers a scheduler's notice by putting the job back into the queue.
+        handler = signal.getsignal(interruption.signal)
+        if signal.Signals(interruption.signal).name.startswith("SIGUSR") and callable(handler):
+            handler(interruption.signal, None)
+        raise
     except Exception as error:
         if not in_sweep():
             raise
         # Hydra would show only the first failure, and only at the end.
         error_console.print(f"Job {config.run_dir} failed: {describe(error)}", soft_wrap=True)
-        raise UserError(f"not every job of the sweep finished; the first to fail was {config.run_dir}.") from error
+        _record_outcome(Path(hydra.sweep.dir), config.run_dir, failed=True)
+        raise JobFailedError(hydra.sweep.dir) from error
+    if in_sweep():
+        _record_outcome(Path(hydra.sweep.dir), config.run_dir, failed=False)
+    return figure
+
+
+def _record_outcome(sweep: Path, run_dir: str, failed: bool) -> None:
+    """In a file, because a launcher runs jobs in other processes, and Hydra hands on only the first failure."""
+    with (sweep / _OUTCOMES).open("a", encoding="utf-8") as file:
+        file.write(json.dumps([run_dir, failed]) + "\n")
+
+
+def failed_jobs(sweep: str) -> str | None:
+    outcomes = [json.loads(line) for line in Path(sweep, _OUTCOMES).read_bytes().splitlines()]
+    failed = [run_dir for run_dir, has_failed in outcomes if has_failed]
+    listed = f"not every job of the sweep finished; {len(failed)} of {len(outcomes)} failed: {', '.join(failed)}"
+    return listed if failed else None
 
 
 def _literal(text: object) -> str:
@@ -97,12 +131,15 @@ def asked_of_sweep(folder: Path) -> list[str]:
 
 
 class SweepRecord(Callback):
-    """What a search leaves out: the record of its command that a plain sweep writes, and a line with its result."""
+    """Starts the records of a sweep, its command among them, which a search would leave out. Says how it ended."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         write_text(Path(config.hydra.sweep.dir, "multirun.yaml"), OmegaConf.to_yaml(config))
+        write_text(Path(config.hydra.sweep.dir, _OUTCOMES), "")
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        if failures := failed_jobs(config.hydra.sweep.dir):  # which a search may put up with
+            warn(failures)
         file = Path(config.hydra.sweep.dir, "optimization_results.yaml")
         if config.get("optimized_metric") and file.is_file() and "best_params" in (found := read_yaml(file)):
             best = " ".join(f"{key}={value}" for key, value in found["best_params"].items())

@@ -4,7 +4,7 @@ import copy
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -16,17 +16,18 @@ from babylm.config import CONF
 from babylm.config.building import convert, plain
 from babylm.config.composing import chosen_options
 from babylm.config.errors import describe
-from babylm.console import is_first_rank, keeping_cautions, note
-from babylm.errors import require
-from babylm.files import read_yaml, write_text
-from babylm.training.run_folder import FolderTakenError, RunFolder
+from babylm.config.unread import name_unread_keys
+from babylm.console import is_first_rank, keeping_cautions, note, warn
+from babylm.errors import UserError, require
+from babylm.files import read_yaml, require_writable, write_text
+from babylm.training.run_folder import FolderTakenError, Result, RunFolder
 
 # A config that was stored before these keys existed, or that hydra.compose made, may lack them.
 _OPTIONAL: dict[str, Any] = {"sweep": None, "callbacks": {}, "optimized_metric": None}
 
 
 @contextmanager
-def attempt(config: DictConfig | Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], RunFolder]]:
+def attempt(config: DictConfig | Mapping[str, Any], command: str) -> Iterator[tuple[dict[str, Any], RunFolder]]:
     """Refuses a folder that holds another run, and leaves the reason of a failure in it."""
     require(
         isinstance(config, Mapping) and "run_dir" in config,
@@ -43,8 +44,10 @@ def attempt(config: DictConfig | Mapping[str, Any]) -> Iterator[tuple[dict[str, 
             # A run reads its files by the rules that it began under. The first release's have no number.
             begun = folder.read_config() if folder.config.exists() else settings
             settings["data"] = settings["data"] | {"rules": begun["data"].get("rules", 1)}
-            if folder.is_finished:
-                note(f"{folder.path} is finished already, and is left as it is.")
+            if not folder.is_finished:
+                require_writable(folder.path, "run_dir")
+                if isinstance(config, DictConfig):
+                    name_unread_keys(config, command)
             yield settings, folder
         except Exception as error:
             is_ours = not isinstance(error, FolderTakenError) and not folder.is_finished
@@ -52,6 +55,23 @@ def attempt(config: DictConfig | Mapping[str, Any]) -> Iterator[tuple[dict[str, 
                 with suppress(OSError):  # the failure may be a full disk
                     write_text(folder.error, describe(error) + "\n")
             raise
+
+
+def finished_result(folder: RunFolder, key: str, fingerprint: Callable[[], str]) -> Result:
+    """The result of a finished run, unless its data, which `key` of its summary stands for, is now another."""
+    result = folder.result()
+    try:
+        now = fingerprint()
+    except UserError as error:
+        warn(f"whether the run's data has changed cannot be told: {error}")
+    else:
+        require(
+            result.summary.get(key, now) == now,
+            f"{folder.path} is finished, but its text or data has changed since (fingerprint "
+            f"{result.summary.get(key)} -> {now}). Its figures are of the earlier. Choose another run_dir.",
+        )
+    note(f"{folder.path} is finished already, and is left as it is.")
+    return result
 
 
 def _new_folder() -> Path:

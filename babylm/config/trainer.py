@@ -97,8 +97,8 @@ def build_loggers(settings: dict[str, Any], given: Sequence[Logger]) -> list[Log
     if not (isinstance(target, type) and issubclass(target, Tracker | WandbTracker)):
         in_run = {"save_dir": settings["run_dir"]} if section.get("save_dir", "") is None else {}
         loggers.append(instantiated(section | in_run, "logger"))
-    elif target is not Tracker:
-        loggers.append(build(section, "logger"))
+    elif type(tracker := build(section, "logger")) is not Tracker:
+        loggers.append(tracker)
     for logger in loggers:
         require(isinstance(logger, Logger), f"logger: {logger!r} is neither a Lightning logger nor a Tracker.")
     return loggers

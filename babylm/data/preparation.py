@@ -30,6 +30,10 @@ class Prepared:
     tokenizer_fingerprint: str
 
 
+def text_fingerprint(corpus: Corpus) -> str:
+    return fingerprint([[source.fingerprint for source in part] for part in (corpus.train, corpus.valid)])
+
+
 def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path) -> Prepared:
     folder = recipe.folder(TrainingText(corpus.train), cache_root).absolute()
     vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(folder)
@@ -43,7 +47,7 @@ def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path) -> Prepar
         key = fingerprint(FORMAT_VERSION, tokenizer_key, [(s.name, s.fingerprint) for s in sources])
         return TokenStore(cached(cache_root, "stores", key, build))
 
-    text_key = fingerprint([[source.fingerprint for source in part] for part in (corpus.train, corpus.valid)])
+    text_key = text_fingerprint(corpus)
     return Prepared(
         train=store(corpus.train, "training"),
         valid=store(corpus.valid, "validation"),

@@ -1,5 +1,6 @@
 """The LightningModule of joint speech and text training."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -17,6 +18,7 @@ from babylm.speech.preparation import SpeechData
 from babylm.speech.scores import score
 from babylm.speech.symbols import PAD
 from babylm.speech.translator import Decoding, Translator
+from babylm.training.health import Guessing
 from babylm.training.module import StepModule
 from babylm.training.settings import Optimization
 
@@ -39,7 +41,7 @@ class SpeechModule(StepModule):
     ) -> None:
         super().__init__(translator.model, optimization, total_steps)
         self.translator, self._joint_loss, self._data = translator, loss, data
-        self._speech_share = 0.0
+        self.fingerprint, self._speech_share = data.fingerprint, 0.0
 
     def setup(self, stage: str) -> None:
         if not validation_batches(self._data):
@@ -58,6 +60,10 @@ class SpeechModule(StepModule):
 
     def step_figures(self) -> dict[str, float]:
         return super().step_figures() | {"train/speech_share": self._speech_share}
+
+    def guessing(self) -> dict[str, Guessing]:
+        uniform = Guessing(math.log(len(self._data.target.symbols)))
+        return {"valid/loss" if self._data.valid else "train/loss": uniform}
 
     def facts(self) -> dict[str, Any]:
         left_out = self._data.left_out

@@ -1,16 +1,20 @@
 """Fits a module in its run folder, from the start or from the last checkpoint."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import lightning
 import torch.distributed as distributed
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from babylm.console import muted, note
+from babylm.console import caution, muted, note
 from babylm.errors import Interrupted
+from babylm.models.sharing import sharing_cores
 from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.callbacks.saving import Pause
+from babylm.training.health import doubts
 from babylm.training.module import StepModule
 from babylm.training.provenance import provenance
 from babylm.training.quiet import quiet_lightning
@@ -27,6 +31,7 @@ def opened(folder: RunFolder, config: dict[str, Any], trainer: lightning.Trainer
         stack.callback(
             lambda: distributed.is_initialized() and trainer.world_size > 1 and distributed.destroy_process_group()
         )
+        stack.enter_context(sharing_cores())
         if trainer.is_global_zero:
             stack.enter_context(folder.claimed(config))
             for logger in trainer.loggers:
@@ -60,6 +65,8 @@ def fit(
         if pause.signal:
             raise Interrupted(pause.signal) from None
         return None
+    except SIGTERMException:  # in the moment before our handler is set
+        raise Interrupted(signal.SIGTERM) from None
     except SystemExit as exit:
         # Lightning's answer to an interrupt would end a notebook.
         raise exit.__context__ if isinstance(exit.__context__, KeyboardInterrupt) else exit from None
@@ -67,11 +74,17 @@ def fit(
         note("trainer.fast_dev_run: training and validation ran. Nothing was kept.")
         return None
     module.to(trainer.strategy.root_device)
+    if empty := int(module.steps_without_targets):
+        caution(f"{empty:,} of {trainer.global_step:,} steps had no target to predict, and have no train/loss.")
+    if trainer.is_global_zero and (rows := folder.read_metrics()):
+        for sentence in doubts(rows, module.guessing()):
+            caution(sentence)
     (metrics,) = [found for found in trainer.callbacks if isinstance(found, MetricsCallback)]  # type: ignore[attr-defined]
     return {
         "steps": trainer.global_step,
         **{name: value for name, value in metrics.latest.items() if name != "step"},
         **({"stopped_early": True} if trainer.global_step < module.total_steps else {}),
+        "steps_without_targets": empty,
         "train_seconds": metrics.seconds,
         "precision": trainer.precision,
         **module.facts(),

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from babylm.errors import UserError
 from babylm.models.cpu import fastest_attention
 from babylm.seeds import derive_seed
+from babylm.training.health import Guessing
 from babylm.training.settings import Interval, Optimization
 from babylm.training.stopwatch import Stopwatch
 
@@ -33,8 +34,10 @@ class StepModule(lightning.LightningModule):
         self.counters = {"tokens": 0}
         # Of the current step, until the metrics callback takes them.
         self.figures: dict[str, float] = {}
-        self._loss = self._loss_so_far = torch.zeros(())
+        self._loss, self._loss_so_far = torch.tensor(torch.finfo().max), torch.zeros(())
         self._validating = ExitStack()
+        # Tensors, so that a step need not wait for the device. A subclass sets the first.
+        self.has_targets, self.steps_without_targets = torch.tensor(True), torch.tensor(0)
 
     def micro_losses(self, batch: Any) -> Sequence[Callable[[], Tensor | tuple[Tensor, Tensor]]]:
         """One function for each of this rank's micro-batches, at least one.
@@ -55,6 +58,10 @@ class StepModule(lightning.LightningModule):
     def facts(self) -> dict[str, Any]:
         """What a summary says of the run besides its figures, with at least `data_fingerprint`."""
         raise NotImplementedError
+
+    def guessing(self) -> dict[str, Guessing]:
+        """What the losses would be without learning, the main one first."""
+        return {}
 
     def step_figures(self) -> dict[str, float]:
         """Called on every rank, at logged steps only: it may wait for the device."""
@@ -109,8 +116,11 @@ class StepModule(lightning.LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             optimizer.step()
         optimizer.zero_grad()
-        self._loss = self.sum_over_ranks(share)
-        self._loss_so_far = self._loss + self._loss_so_far
+        total = self.sum_over_ranks(share)
+        self._loss_so_far = total + self._loss_so_far
+        self.steps_without_targets = self.steps_without_targets + ~self.has_targets
+        # A monitor would take the zero of a step without targets for the best loss, so it sees the last real one.
+        self._loss = torch.where(self.has_targets, total, self._loss)
         self.log("train/loss", self._loss, logger=False, prog_bar=self.trainer.progress_bar_callback is not None)
         return self._loss
 
@@ -128,7 +138,7 @@ class StepModule(lightning.LightningModule):
         trainer.val_check_batch = 1 if validates else math.inf
         if validates or self.figures or trainer.should_stop or Interval(trainer.log_every_n_steps).is_due(*progress):
             self.check_health()
-            self.figures = {"train/loss": float(self._loss)} | self.figures
+            self.figures = ({"train/loss": float(self._loss)} if self.has_targets else {}) | self.figures
             self.record({name: count for name, count in self.counters.items() if name != "tokens"})
             self.record(self.step_figures())
         self._set_learning_rates()
@@ -173,10 +183,12 @@ class StepModule(lightning.LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["counters"], checkpoint["should_stop"] = dict(self.counters), self.trainer.should_stop
+        checkpoint["steps_without_targets"] = int(self.steps_without_targets)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.counters = dict(checkpoint["counters"])
         self.trainer.should_stop = checkpoint.get("should_stop", False)
+        self.steps_without_targets = torch.tensor(checkpoint.get("steps_without_targets", 0))
         # The place in the loop follows from the step, whichever hook the checkpoint was saved in.
         step, loop = checkpoint["global_step"], checkpoint["loops"]["fit_loop"]
         done = dict.fromkeys(("ready", "started", "processed", "completed"), step)

@@ -27,6 +27,28 @@ class OwnRanksDDP(DDPStrategy):
         return super().launcher if is_a_rank else None
 
 
+class _Srun(SLURMEnvironment):
+    """Goes by the step's own variables. Lightning's insists on --ntasks-per-node, and reads those of the job."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None: ...
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None: ...
+
+    @property
+    def main_address(self) -> str:
+        if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+            os.environ.setdefault("MASTER_ADDR", self.resolve_root_node_address(nodes))
+        return super().main_address
+
+    @property
+    def main_port(self) -> int:
+        # Steps of one job may run side by side.
+        job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+        os.environ.setdefault("MASTER_PORT", str(15000 + (job + 1009 * step) % 10000))
+        return super().main_port
+
+
 def place(
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto",
     devices: PositiveInt | Literal["auto", -1] | Annotated[list[NonNegativeInt], Field(min_length=1)] = "auto",
@@ -34,20 +56,39 @@ def place(
     precision: Literal["auto", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed"] = "auto",
 ) -> dict[str, Any]:
     """These arguments as the Trainer takes them, and the launcher's environment among its `plugins`."""
-    gpus = torch.cuda.device_count()
+    gpus = _usable_gpus(devices) if accelerator in ("auto", "gpu", "cuda") else 0
     kind = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(accelerator, accelerator)
     available = {"cuda": gpus > 0, "mps": torch.backends.mps.is_available()}.get(kind, True)
     require(available, f"trainer.accelerator={accelerator}, but torch finds no such device.")
     asked = len(devices) if isinstance(devices, list) else None if devices in ("auto", -1) else int(devices)
     environment, count, num_nodes = _launched(asked, num_nodes) or _standalone(asked, num_nodes, kind)
     needed = max(devices) + 1 if isinstance(devices, list) else count
-    require(kind != "cuda" or needed <= gpus, f"trainer.devices={devices}, but this machine shows {gpus} GPUs.")
+    require(
+        kind != "cuda" or needed <= gpus,
+        f"trainer.devices={devices} needs {needed} GPUs, but this process sees {gpus}. Under srun every task has to "
+        "see all of its node's: ask with --gpus-per-node, not --gpus-per-task.",
+    )
     if isinstance(devices, list) and accelerator == "auto" and kind == "cpu":
         warn(f"there is no GPU, so trainer.devices={devices} stands for as many processes on the CPU.")
     if precision == "auto":
         precision = "bf16-mixed" if kind == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
     chosen = devices if isinstance(devices, list) and kind == "cuda" else count
     return dict(accelerator=kind, devices=chosen, num_nodes=num_nodes, precision=precision, plugins=[environment])  # noqa: C408
+
+
+def _usable_gpus(devices: object) -> int:
+    """A GPU can be counted although its driver is too old, or torch has no kernels for it."""
+    count = torch.cuda.device_count()
+    try:
+        if count and not torch.cuda.is_available():
+            raise RuntimeError("torch.cuda.is_available() is false; its driver may be too old")
+        # With several ranks, this would take memory on a GPU that is another's.
+        if count and (devices == 1 or count == 1):
+            torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        warn(f"there is a GPU, but it cannot be used ({str(error).strip().partition(chr(10))[0]}). Only the CPU can.")
+        return 0
+    return count
 
 
 def must_start_ranks(trainer: lightning.Trainer) -> bool:
@@ -63,8 +104,18 @@ def _launched(devices: int | None, num_nodes: int) -> tuple[ClusterEnvironment, 
         count = int(os.environ["LOCAL_WORLD_SIZE"])
     # A batch script sees SLURM_NTASKS too, but only the tasks of srun have a step.
     elif int(os.environ.get("SLURM_NTASKS", 1)) > 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        environment, launcher = SLURMEnvironment(auto_requeue=False), "srun"
-        count = environment.world_size() // int(os.environ.get("SLURM_NNODES", 1))
+        environment, launcher = _Srun(auto_requeue=False), "srun"
+        hosts = int(os.environ.get("SLURM_STEP_NUM_NODES", os.environ.get("SLURM_NNODES", 1)))
+        count, rest = divmod(environment.world_size(), hosts)
+        layout = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")  # as in 2(x3),1
+        require(
+            not rest and len({part.partition("(")[0] for part in layout.split(",")}) == 1,
+            f"srun has spread {environment.world_size()} tasks unevenly over {hosts} nodes. Add --ntasks-per-node.",
+        )
+        require(
+            environment.global_rank() == environment.node_rank() * count + environment.local_rank(),
+            "srun has not numbered its tasks node by node. Add --distribution=block.",
+        )
     else:
         return None
     nodes = environment.world_size() // count

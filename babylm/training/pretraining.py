@@ -23,6 +23,8 @@ from babylm.objectives.building import build_model
 from babylm.objectives.validation import validators
 from babylm.seeds import derive_seed
 from babylm.training.averaging import WeightAverage
+from babylm.training.compiling import Compiler
+from babylm.training.health import Guessing
 from babylm.training.module import StepModule
 from babylm.training.settings import Optimization
 
@@ -55,7 +57,7 @@ class PretrainingModule(StepModule):
         self.counters["words_seen"] = 0
         # Of this rank's rows in the last step, for the feedback callback.
         self.outcomes: list[Outcome] = []
-        self._z_loss, self._validators = z_loss, validators(objective)
+        self._z_loss, self._validators, self._compiler = z_loss, validators(objective), Compiler()
 
     @property
     def exported(self) -> LanguageModel:
@@ -76,9 +78,7 @@ class PretrainingModule(StepModule):
         self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, static_shapes=device.type == "cuda")
         self.masker.setup(torch.tensor(prepared.train.counts, device=device), self.rates.mask_ratio)
         if (device.type == "cuda" and self.data.packing.fills_rows) if compile == "auto" else compile:
-            for part in self.model.modules():
-                if isinstance(part, LanguageModel):
-                    part.compile_body()
+            self._compiler.start(self.model)
 
     def micro_losses(self, batch: Batch) -> Sequence[Callable[[], tuple[Tensor, Tensor]]]:
         assert batch.number == self.global_step
@@ -89,13 +89,14 @@ class PretrainingModule(StepModule):
         self.outcomes = []
         self._terms: dict[str, Tensor] = {}
         # Every rank has the whole step, so it knows the counts without asking the others.
-        counts = self._examples.counts().clamp(min=1)
+        counts = self._examples.counts()
+        self.has_targets, counts = counts[0] > 0, counts.clamp(min=1)
         rank, ranks, rows = self.global_rank, self.trainer.world_size, len(batch.tokens)
         share = self._examples.rows(rank * rows // ranks, (rank + 1) * rows // ranks)
         return [partial(self._micro_loss, part, counts) for part in self._micro_batches(share)]
 
     def _micro_loss(self, examples: Examples, counts: Tensor) -> tuple[Tensor, Tensor]:
-        result = self.objective.loss(self.model, examples, self._scoring)
+        result = self._compiler.run(partial(self.objective.loss, self.model, examples, self._scoring))
         if result.outcome is not None:
             self.outcomes.append(result.outcome)
         for name, term in (result.terms or {}).items():
@@ -121,7 +122,8 @@ class PretrainingModule(StepModule):
 
     def step_figures(self) -> dict[str, float]:
         figures, examples = super().step_figures(), self._examples
-        figures |= {f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self._terms.items()}
+        if self.has_targets:
+            figures |= {f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self._terms.items()}
         if self.objective.uses_masking:
             figures["mask/target"] = self._rate
         if examples.was_masked is not None and examples.maskable is not None and examples.maskable.any():
@@ -157,6 +159,13 @@ class PretrainingModule(StepModule):
             before = sums.get(name, (0.0, 0.0))
             sums[name] = (before[0] + total, before[1] + count)
         return {name: total / count for name, (total, count) in sums.items() if count}
+
+    def guessing(self) -> dict[str, Guessing]:
+        nats = Guessing(math.log(self.data.prepared.vocabulary.size), self.data.facts()["unigram_entropy"])
+        rows, sample = self.data.validation_sample
+        tokens_per_byte = rows.lengths[sample].sum() / max(1, rows.read(rows.store.widths, sample).sum())
+        bits = Guessing(*(float(value * tokens_per_byte / math.log(2)) for value in nats))
+        return {"valid/masked_loss": nats, "valid/bits_per_byte": bits}
 
     def exported_weights(self) -> dict[str, Tensor]:
         """The weights that users get: the averaged ones, if they are averaged."""

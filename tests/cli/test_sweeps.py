@@ -33,19 +33,22 @@ def test_each_recipe_of_the_readme_finishes_all_its_jobs(lab, tmp_path, recipe):
 
 
 def test_a_failed_job_loses_no_other_and_a_second_sweep_does_only_what_is_left(lab, tmp_path):
-    text = tmp_path / "late.txt"
-    settings = ["-m", f"data.valid={text},{lab.valid}", f"run_dir={tmp_path / 'sweep'}"]
+    text, gone = tmp_path / "late.txt", tmp_path / "later.txt"
+    settings = ["-m", f"data.valid={text},{lab.valid},{gone}", f"run_dir={tmp_path / 'sweep'}"]
     first = lab.call(*settings)
-    first.refused("not every job")
-    (error,) = tmp_path.glob("sweep/*/error.txt")
-    assert "late.txt" in error.read_text() and f"Job {error.parent} failed" in first.stderr
+    errors = sorted(tmp_path.glob("sweep/*/error.txt"), key=lambda error: "later.txt" in error.read_text())
+    first.refused("not every job", "2 of 3 failed", *(str(error.parent) for error in errors))
+    for error, name in zip(errors, ("late.txt", "later.txt"), strict=True):
+        assert name in error.read_text() and f"Job {error.parent} failed" in first.stderr
     (done,) = finished(tmp_path / "sweep")
     stamp = (tmp_path / "sweep" / done / "summary.json").stat().st_mtime_ns
 
     text.write_text("\n".join(lab.lines[600:700]))
+    gone.write_text("\n".join(lab.lines[700:800]))
     second = lab.call(*settings).succeeded()
-    assert second.stdout.count("finished already") == 1 and len(finished(tmp_path / "sweep")) == 2
-    assert (tmp_path / "sweep" / done / "summary.json").stat().st_mtime_ns == stamp and not error.exists()
+    assert second.stdout.count("finished already") == 1 and len(finished(tmp_path / "sweep")) == 3
+    assert (tmp_path / "sweep" / done / "summary.json").stat().st_mtime_ns == stamp
+    assert not any(error.exists() for error in errors)
 
 
 def test_a_job_in_a_sweep_equals_the_same_job_alone_and_an_idle_setting_only_warns(lab, tmp_path):

@@ -49,7 +49,7 @@ def test_a_rank_with_nothing_to_predict_or_validate_holds_nobody_up(lab, tmp_pat
     settings = ("objective=mlm", "masking.mask_ratio=0.01", "masking.mask_ratio_end=0.01", "data.batch_size=2")
     for rank in two_ranks(lab, "srun", *settings, "validation.max_tokens=100", f"run_dir={tmp_path}"):
         rank.succeeded()
-    assert 0 in column(read_metrics(tmp_path), "train/loss")
+    assert read_summary(tmp_path)["steps_without_targets"] > 0
 
 
 def test_two_nodes_prepare_an_empty_cache_once_and_give_the_curves_of_one_device(lab, one_device, tmp_path):
@@ -57,6 +57,25 @@ def test_two_nodes_prepare_an_empty_cache_once_and_give_the_curves_of_one_device
     output = "".join(node.succeeded().output for node in nodes)
     assert output.count("Training BPE") == 1 and output.count("Model: ") == 1
     assert_same_curves(tmp_path / "run", one_device)
+
+
+def test_srun_with_four_tasks_gives_the_curves_of_one_device(lab, one_device, tmp_path):
+    output = "".join(
+        rank.succeeded().stdout for rank in two_ranks(lab, "srun", *UNEVEN, f"run_dir={tmp_path}", ranks=4)
+    )
+    assert output.count("Model: ") == 1
+    assert_same_curves(tmp_path, one_device)
+
+
+@pytest.mark.parametrize(
+    "variables, advice",
+    [({"STEP_TASKS_PER_NODE": "3,1"}, "--ntasks-per-node"), ({"NODEID": "1", "PROCID": "1"}, "--distribution=block")],
+)
+def test_tasks_that_srun_spreads_oddly_are_refused(lab, tmp_path, variables, advice):
+    step = {"NTASKS": "4", "STEP_NUM_TASKS": "4", "STEP_NUM_NODES": "2", "NODEID": "0", "PROCID": "0", "LOCALID": "0"}
+    lab.call(f"run_dir={tmp_path}", env={f"SLURM_{k}": value for k, value in (step | variables).items()}).refused(
+        advice
+    )
 
 
 def test_torchrun_gives_the_curves_of_one_device(lab, one_device, tmp_path):

@@ -31,7 +31,7 @@ def flat_weights(module):
 def test_every_masking_trains_with_every_objective(lab, tmp_path, capsys, masking, objective):
     adaptive, masks = masking.startswith("amlm"), objective not in ("clm", "mtp")
     settings = [f"masking={masking}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]
-    module, rows = lab.fit(tmp_path, *settings, "masking.amlm_update_interval=3")
+    _, rows = lab.fit(tmp_path, *settings, "masking.amlm_update_interval=3")
     start = read_metrics(tmp_path)[0]
     assert all(rows[-1][name] < start[name] for name in start if name.startswith("valid/"))
     assert column(rows, "amlm/updates") == ([0, 0, 1, 1, 1, 2, 2, 2] if adaptive and masks else [])

@@ -89,7 +89,7 @@ def test_a_run_killed_while_preparing_training_saving_and_exporting_ends_as_if_u
     assert_same_run(folder, undisturbed)
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2", "SIGHUP"])
 def test_a_signal_saves_at_the_next_step_and_exits_with_its_status(train, undisturbed, tmp_path, name):
     stopped = train(tmp_path, KILL_AT="<masking>:3", KILL_WITH=name)
     assert stopped.status == 128 + getattr(signal, name) and "Traceback" not in stopped.output
@@ -103,8 +103,8 @@ def test_two_devices_resume_exactly_after_a_kill_and_a_signal(lab, train, tmp_pa
     for rank in two_ranks(lab, "srun", *train.settings, f"run_dir={reference}"):
         rank.succeeded()
     assert train(folder, two, KILL_AT="last.ckpt:3").status == -signal.SIGKILL
-    stopped = train(folder, two, KILL_AT="<masking>:2", KILL_WITH="SIGTERM")
-    assert stopped.status == 128 + signal.SIGTERM and "Traceback" not in stopped.output
+    stopped = train(folder, two, KILL_AT="<masking>:2", KILL_WITH="SIGUSR1")
+    assert stopped.status == 128 + signal.SIGUSR1 and "Traceback" not in stopped.output
     assert 14 < read_last(folder)["global_step"] < 21
     for rank in two_ranks(lab, "srun", *train.settings, f"run_dir={folder}"):
         rank.succeeded()
@@ -156,6 +156,15 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_destroyed(train, unfinishe
     metrics = read_metrics(unfinished)
     train(unfinished).refused("last.ckpt", "cut off")
     assert checkpoint.read_bytes() == damaged and read_metrics(unfinished) == metrics
+
+
+@pytest.mark.parametrize("line", [b"\xff\xfe", b'{"train/loss": 1}', b"[]", b'{"step": "x"}', b"{"])
+def test_a_damaged_line_of_the_metrics_is_named_and_the_run_goes_on(train, unfinished, line):
+    lines = (unfinished / "metrics.jsonl").read_bytes().splitlines()
+    (unfinished / "metrics.jsonl").write_bytes(b"\n".join([lines[0], line, *lines[2:], b""]))
+    warnings = train(unfinished, "+trainer.max_time=00:00:00:00").succeeded().stderr
+    assert "metrics.jsonl" in warnings and "line 2" in warnings
+    assert column(read_metrics(unfinished), "step") == [0, *range(2, 16)]
 
 
 def test_a_full_disk_is_named_and_the_last_checkpoint_survives(train, unfinished, undisturbed, tmp_path):

@@ -49,7 +49,8 @@ class MetricsCallback(lightning.Callback):
         if figures or (self.collector.row and step > self._first_step):
             row = {"step": step, **figures, **self.collector.row} | {"step": step}
             self.collector.row = {}
-            self.latest |= row
+            stale = ("train/",) if "train/lr" in row else ()  # a step without targets has no loss
+            self.latest = {name: value for name, value in self.latest.items() if not name.startswith(stale)} | row
             if trainer.is_global_zero:
                 self._folder.append_metrics(row)
 

@@ -4,6 +4,7 @@ import math
 import signal
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import lightning
@@ -15,7 +16,17 @@ from babylm.errors import require
 from babylm.training.run_folder import RunFolder
 from babylm.training.settings import Interval
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# The last three are a scheduler's notice and a closed terminal, and Windows lacks them.
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP")
+STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
+
+def handle_stop_signals(handler: Callable[[int, Any], None]) -> None:
+    """The command puts the earlier handlers back."""
+    for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+        if not under_nohup:
+            signal.signal(number, handler)
 
 
 class Pause(BaseException):
@@ -45,10 +56,10 @@ class SavingCallback(lightning.Callback):
         if trainer.world_size > 1:
             # Ranks agree on stopping over the hosts, so that a GPU need not be waited for.
             self._host_group = distributed.new_group(backend="gloo")
-        # This replaces Lightning's handler, which exits with status 0. It restores the originals itself.
-        if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
-                signal.signal(number, self._remember)
+        handle_stop_signals(self._remember)  # in place of Lightning's handler, which exits with status 0
+
+    def on_sanity_check_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        handle_stop_signals(self._remember)
 
     def _remember(self, number: int, _frame: Any) -> None:
         self._signal = number
