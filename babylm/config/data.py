@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal
 
 from omegaconf import DictConfig
 from pydantic import PositiveInt
@@ -40,5 +40,9 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
 
 def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[Task]:
     eval_data = convert(settings["eval_data"], str | None, "eval_data") or data.corpus.eval_data
-    encoding = convert(settings["eval_encoding"], str | None, "eval_encoding")
-    return load_tasks(eval_data, data.cache_root, encoding=encoding) if eval_data else []
+    if not eval_data:
+        return []
+    kinds = {"encoding": str, "tsv_quotes": Literal["csv", "text"], "revision": str, "max_tokens": PositiveInt}
+    given = {name: value for name in kinds if (value := settings.get(f"eval_{name}")) is not None}
+    options = {name: convert(value, kinds[name], f"eval_{name}") for name, value in given.items()}
+    return load_tasks(eval_data, data.cache_root, rules=data.text.rules, **options)

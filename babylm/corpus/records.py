@@ -5,131 +5,118 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
 from babylm.corpus.reading import DEFAULT_OPTIONS, ReadOptions, read_lines, require_file
+from babylm.corpus.unusable import UnusableRows
 from babylm.errors import UserError, require
 
 Record = tuple[int, dict[str, Any]]
+# In place of a row that cannot be used comes what is wrong with it.
+_Rows = Iterator[tuple[int, dict[str, Any] | str]]
 
-_FORMS = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-}
+_FORMS = {"ndjson": "jsonl", "json": "jsonl", "pq": "parquet"} | {n: n for n in ("jsonl", "csv", "tsv", "parquet")}
 _JSON_LINES = "JSON Lines has one whole {...} on each line."
 _LINES_ABOVE_HEADER = 10
 _ROWS_WITH_EVERY_KEY = 1000
-_SEPARATOR_HINT = re.compile(r'"?sep=."?')
-_QUOTED = r'"(?:[^"]++|"")*+'
-_FIELD = rf'(?:{_QUOTED}"|[^"\t]*+)'
-_QUOTED_TSV_LINE = re.compile(rf"(?:{_FIELD}\t)*+(?:{_FIELD}|(?P<open>{_QUOTED}))")
 
 
 def record_form(path: str | Path) -> str | None:
     """One of jsonl, csv, tsv and parquet, by the suffix inside any compression; None for other files."""
-    name = re.sub(r"\.(gz|xz|bz2)$", "", Path(path).name.lower())
-    return _FORMS.get(Path(name).suffix)
+    return _FORMS.get(Path(re.sub(r"\.(gz|xz|bz2)$", "", Path(path).name.lower())).suffix[1:])
 
 
 def read_records(
-    path: str | Path, required: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS, *, sparse: bool = False
+    path: str | Path,
+    required: Sequence[str],
+    options: ReadOptions = DEFAULT_OPTIONS,
+    *,
+    sparse: bool = False,
+    unusable: UnusableRows | None = None,
 ) -> Iterator[Record]:
     """Each row with the number of its first line (for Parquet, of the row), from 1.
 
     The `required` columns are found whatever their case and padding. Cells of CSV and TSV are always text.
     With `sparse`, a row of JSON may lack a required key that an early row has, and gets None for it.
+    Bad rows are refused together at the end or, for a caller with more checks, added to `unusable`.
     """
     path, form = Path(path), record_form(path)
     require_file(path)
-    if form == "jsonl":
-        return (_sparse_json_records if sparse else _json_records)(path, required, options)
-    if form == "parquet":
-        return _parquet_records(path, required, options)
     require(form, f"{path} is not a table: its name must end in .jsonl, .csv, .tsv or .parquet.")
-    return _delimited_records(path, required, options, "\t,;|" if form == "tsv" else ",;\t|")
+    read = {"jsonl": partial(_json_rows, sparse=sparse), "parquet": _parquet_rows}.get(form or "", _delimited_rows)
+    faults = UnusableRows(path) if unusable is None else unusable
+    for number, row in read(path, required, options):
+        if isinstance(row, str):
+            faults.add(number, row)
+        elif faults is unusable or not faults:
+            yield number, row
+    if unusable is None:
+        faults.refuse()
 
 
 def _spelt_as_required(columns: Iterable[str], required: Sequence[str]) -> list[str]:
     names = [column.strip() for column in columns]
-    absent = {_folded(name): name for name in required if name not in names}
-    return [absent.get(_folded(name), name) for name in names]
+    absent = {re.sub("[ -]", "_", name.casefold()): name for name in required if name not in names}
+    return [absent.get(re.sub("[ -]", "_", name.casefold()), name) for name in names]
 
 
-def _folded(name: str) -> str:
-    return name.casefold().replace(" ", "_").replace("-", "_")
-
-
-def _checked_columns(where: str, columns: Iterable[str], required: Sequence[str], options: ReadOptions) -> list[str]:
-    names = _spelt_as_required(columns, required)
+def _column_fault(names: list[str], required: Sequence[str], options: ReadOptions) -> str | None:
     for name in required:
         if name not in names:
             listed = ", ".join(repr(found[:40]) for found in names[:30]) or "none"
             fix = " Set data.text_field to the one with the text." if name == options.text_field else ""
-            raise UserError(f"{where} has no column {name!r}. Its columns are: {listed}.{fix}")
-        require(names.count(name) == 1, f"{where} has the column {name!r} twice. Rename one.")
+            return f" has no column {name!r}. Its columns are: {listed}.{fix}"
+        if names.count(name) > 1:
+            return f" has the column {name!r} twice. Rename one."
+    return None
+
+
+def _checked_columns(path: Path, columns: Iterable[str], required: Sequence[str], options: ReadOptions) -> list[str]:
+    names = _spelt_as_required(columns, required)
+    fault = _column_fault(names, required, options)
+    require(not fault, f"{path}{fault}")
     return names
 
 
-def _normalized(value: Any) -> Any:
+def _normalized(value: Any, options: ReadOptions) -> Any:
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value)
-    return [_normalized(item) for item in value] if isinstance(value, list) else value
+        value.encode()  # JSON lets half of a surrogate pair through, and this does not.
+        return unicodedata.normalize("NFC", value) if options.normalize else value
+    return [_normalized(item, options) for item in value] if isinstance(value, list) else value
 
 
-def _json_records(path: Path, required: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    decode = json.JSONDecoder(strict=False).decode
-    needed = set(required)
-    for number, line in enumerate(read_lines(path, options), 1):
-        if not (line := line.strip()):
-            continue
+def _json_rows(path: Path, required: Sequence[str], options: ReadOptions, sparse: bool) -> _Rows:
+    if sparse:
+        early = islice(read_records(path, [], options), _ROWS_WITH_EVERY_KEY)
+        _checked_columns(path, {k: 0 for _, row in early for k in _spelt_as_required(row, required)}, required, options)
+    decode, blank = json.JSONDecoder(strict=False).decode, dict.fromkeys(required)
+    for number, line in enumerate(map(str.strip, read_lines(path, options)), 1):
+        if line.startswith("[") or line == "{":
+            found = "is not valid JSON" if line == "{" else "begins a JSON array"
+            raise UserError(f"{path}, line {number} {found}. {_JSON_LINES}")
         try:
-            row = decode(line) if line[0] == "{" else None
+            if line.startswith("{"):
+                row, fault = decode(line), None
+                if "\\u" in line:
+                    row = {name: _normalized(value, options) for name, value in row.items()}
+                if not blank.keys() <= row.keys():
+                    names = _spelt_as_required(row, required)
+                    fault = None if sparse else _column_fault(names, required, options)
+                    row = blank | dict(zip(names, row.values(), strict=True))
+                yield number, fault or row
+            elif line:
+                yield number, f" is not a JSON object. {_JSON_LINES}"
+        except UnicodeEncodeError as error:
+            yield number, f": \\u{ord(error.object[error.start]):04x} is half of a character. Remove it."
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "nested too deeply or too large").removesuffix(" at")
-            raise UserError(f"{path}, line {number} is not valid JSON ({reason}). {_JSON_LINES}") from None
-        if row is None:
-            found = "begins a JSON array" if line[0] == "[" else "is not a JSON object"
-            raise UserError(f"{path}, line {number} {found}. {_JSON_LINES}")
-        if not needed <= row.keys():
-            names = _checked_columns(f"{path}, line {number}", row, required, options)
-            row = dict(zip(names, row.values(), strict=True))
-        if "\\u" in line:
-            _refuse_half_characters(row, f"{path}, line {number}")
-            if options.normalize:
-                row = {name: _normalized(value) for name, value in row.items()}
-        yield number, row
+            yield number, f" is not valid JSON ({reason}). {_JSON_LINES}"
 
 
-def _sparse_json_records(path: Path, required: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    early = islice(_json_records(path, [], options), _ROWS_WITH_EVERY_KEY)
-    keys = dict.fromkeys(key for _, row in early for key in _spelt_as_required(row, required))
-    _checked_columns(str(path), keys, required, options)
-    blank = dict.fromkeys(required)
-    for number, row in _json_records(path, [], options):
-        if not blank.keys() <= row.keys():
-            row = blank | dict(zip(_spelt_as_required(row, required), row.values(), strict=True))
-        yield number, row
-
-
-def _refuse_half_characters(row: dict[str, Any], where: str) -> None:
-    for value in row.values():
-        for text in value if isinstance(value, list) else [value]:
-            try:
-                if isinstance(text, str):
-                    text.encode()
-            except UnicodeEncodeError as error:
-                escape = f"\\u{ord(text[error.start]):04x}"
-                raise UserError(f"{where}: {escape} is half of a character. Remove it.") from None
-
-
-def _parquet_records(path: Path, required: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+def _parquet_rows(path: Path, required: Sequence[str], options: ReadOptions) -> _Rows:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -140,10 +127,10 @@ def _parquet_records(path: Path, required: Sequence[str], options: ReadOptions) 
             raise UserError(f"{path} is not a Parquet file. Give it the suffix of its real form.")
         try:
             table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            names = _checked_columns(str(path), table.schema_arrow.names, required, options)
+            names = _checked_columns(path, table.schema_arrow.names, required, options)
             for batch in table.iter_batches(batch_size=1024, use_threads=False):
                 columns = [column.to_pylist() for column in batch.columns]
-                for cells in zip(*(_normalized(columns) if options.normalize else columns), strict=True):
+                for cells in zip(*(_normalized(columns, options) if options.normalize else columns), strict=True):
                     number += 1
                     yield number, dict(zip(names, cells, strict=True))
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -157,7 +144,7 @@ def _find_header(path: Path, required: Sequence[str], options: ReadOptions, deli
     candidates = [
         (index, line, delimiter)
         for index, line in enumerate(lines)
-        if line.strip(delimiters + ' "') and not _SEPARATOR_HINT.fullmatch(line)
+        if line.strip(delimiters + ' "') and not re.fullmatch('"?sep=."?', line)
         for delimiter in sorted(delimiters, key=lambda delimiter: delimiter not in line)
     ]
     require(candidates, f"{path} has no header line.")
@@ -175,52 +162,59 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
 
-def _uses_quoting(header: str, lines: Iterable[str]) -> bool:
-    """Whether a TSV file follows CSV's rules for quotes, as from pandas, or means its quotes as text."""
+def _tsv_quotes(path: Path, header: str, body: Iterable[str], options: ReadOptions) -> str:
+    """Quotes are text, unless the header is quoted, or all rows follow CSV's quoting and some cell needs it."""
     if header.startswith('"'):
-        return True
-    tabs = header.count("\t")
-    needed = inside = False
-    for line in lines:
-        if inside or '"' in line:
-            match = _QUOTED_TSV_LINE.fullmatch('"' + line if inside else line)
-            if not match:
-                return False
-            inside = match["open"] is not None
-            needed = needed or '""' in line or line.count("\t") != tabs or (inside and not tabs)
-    return needed and not inside
+        return "csv"
+    lines, copy = tee(body)
+    reader = csv.reader((line + "\n" for line in lines), delimiter="\t", strict=True)
+    tabs, done, needed, bare, quoted = header.count("\t"), 0, False, set[str](), dict[str, str]()
+    try:
+        for cells in reader:
+            row, done = "\n".join(islice(copy, reader.line_num - done)), reader.line_num
+            wrapped = [cell for cell in cells if '"' + cell.replace('"', '""') + '"' in row]
+            if '"' in (rest := "".join(cell for cell in cells if cell not in wrapped)):
+                return "text"
+            spans = any(line.count("\t") != tabs for line in row.split("\n")) or ("\n" in row and not tabs)
+            needed |= '""' in row or (spans and '"' in row)
+            bare |= {mark for mark in ",;" if mark in rest}
+            quoted = {mark: cell for cell in wrapped for mark in ",;" if mark in cell} | quoted
+    except csv.Error:
+        return "text"
+    # Excel also quotes every cell with a comma or, in some countries, a semicolon. But so might an author.
+    if options.rules > 1 and not needed and (unsure := sorted(quoted.keys() - bare)):
+        key = options.encoding_key.replace("encoding", "tsv_quotes")
+        raise UserError(
+            f'{path}: each cell with {unsure[0]!r} is in quotes, such as "{quoted[unsure[0]][:40]}". '
+            f"If a spreadsheet such as Excel added them, set {key}=csv. If they are part of the text, set {key}=text."
+        )
+    return "csv" if needed else "text"
 
 
-def _delimited_records(path: Path, required: Sequence[str], options: ReadOptions, delimiters: str) -> Iterator[Record]:
+def _delimited_rows(path: Path, required: Sequence[str], options: ReadOptions) -> _Rows:
     csv.field_size_limit(max(csv.field_size_limit(), min(options.max_line_bytes, 2**31 - 1)))
-    above, header, delimiter = _find_header(path, required, options, delimiters)
-    names = _checked_columns(str(path), _header_cells(header, delimiter), required, options)
-
-    def body() -> Iterator[str]:
-        return islice(read_lines(path, options), above + 1, None)
-
+    above, header, delimiter = _find_header(path, required, options, "\t,;|" if record_form(path) == "tsv" else ",;\t|")
+    names = _checked_columns(path, _header_cells(header, delimiter), required, options)
+    body, preview = (islice(read_lines(path, options), above + 1, None) for _ in range(2))
+    quotes = (options.tsv_quotes or _tsv_quotes(path, header, preview, options)) if delimiter == "\t" else "csv"
     reader = csv.reader(
-        (line + "\n" for line in body()),
+        (line + "\n" for line in body),
         delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if delimiter != "\t" or _uses_quoting(header, body()) else csv.QUOTE_NONE,
+        quoting=csv.QUOTE_MINIMAL if quotes == "csv" else csv.QUOTE_NONE,
         skipinitialspace=f"{delimiter} " in header,
         strict=True,
     )
     named = max((index + 1 for index, name in enumerate(names) if name), default=0)
     least = max((names.index(name) + 1 for name in required), default=0)
+    too_many = "Remove stray tabs" if delimiter == "\t" else f'Put "..." around text with {delimiter!r}'
     number = above + 2
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
-                if len(cells) < least or any(map(str.strip, cells[named:])):
-                    fix = "Remove stray tabs" if delimiter == "\t" else f'Put "..." around text with {delimiter!r}'
-                    raise UserError(
-                        f"{path}, line {number} has {len(cells)} cells, but the header has {named}. "
-                        f"{fix if len(cells) > named else 'Complete the row or remove it'}."
-                    )
+            if any(map(str.strip, cells[named:])) or (len(cells) < least and any(map(str.strip, cells))):
+                fix = too_many if len(cells) > named else "Complete the row or remove it"
+                yield number, f" has {len(cells)} cells, but the header has {named}. {fix}."
+            elif any(map(str.strip, cells)):
                 yield number, dict(zip(names[:named], cells + [""] * (named - len(cells)), strict=False))
             number = above + 2 + reader.line_num
     except csv.Error as error:
-        raise UserError(
-            f'{path}, line {number}: the quotes do not pair up ({error}). In a quoted cell, write each " twice.'
-        ) from None
+        yield number, f': the quotes do not pair up ({error}). In a quoted cell, write each " twice.'

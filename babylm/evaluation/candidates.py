@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from babylm.errors import UserError, require
+from babylm.corpus.unusable import UnusableRows
+from babylm.errors import require
 from babylm.evaluation.formats import Item
+from babylm.evaluation.tasks import too_long
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -19,7 +21,12 @@ class Candidate(NamedTuple):
 
 
 def encode_items(
-    tokenizer: "PreTrainedTokenizerBase", items: Sequence[Item], context: int | None, *, shifted: bool
+    tokenizer: "PreTrainedTokenizerBase",
+    items: Sequence[Item],
+    context: int | None,
+    *,
+    shifted: bool,
+    max_tokens: int | None = None,
 ) -> list[list[Candidate]]:
     """The candidates of each item. `shifted`: tokens are read one position early, so the first is not."""
     require(
@@ -27,6 +34,7 @@ def encode_items(
         f"{type(tokenizer).__name__} gives no offsets, which scoring needs. Use a fast tokenizer.",
     )
     encoded = []
+    unusable = {path: UnusableRows(path) for path in dict.fromkeys(item.path for item in items)}
     for start in range(0, len(items), _ITEMS_PER_CALL):
         chunk = items[start : start + _ITEMS_PER_CALL]
         output = tokenizer(
@@ -44,20 +52,27 @@ def encode_items(
                 ids, offsets = next(tokens)
                 boundary = len(sentence) - len(completion)
                 scored = [i for i in range(shifted, len(ids)) if offsets[i][1] > boundary]
-                candidates.append(_checked(Candidate(tuple(ids), tuple(scored)), item, context))
+                candidates.append(Candidate(tuple(ids), tuple(scored)))
+            if problem := _problem(candidates, context, max_tokens):
+                unusable[item.path].add(item.line + 1, problem)
             encoded.append(candidates)
+    for rows in unusable.values():
+        rows.refuse()
     return encoded
 
 
-def _checked(candidate: Candidate, item: Item, context: int | None) -> Candidate:
-    if context is not None and len(candidate.ids) > context:
-        raise UserError(
-            f"{item.place}: a candidate has {len(candidate.ids)} tokens, but the model's context is "
-            f"{context}. Use a model with a longer context, or an eval_data without this item."
+def _problem(candidates: list[Candidate], context: int | None, max_tokens: int | None) -> str | None:
+    length = max(len(candidate.ids) for candidate in candidates)
+    if context is not None and length > context:
+        return (
+            f": a candidate has {length} tokens, but the model's context is {context}. "
+            "Use a model with a longer context, or an eval_data without this item."
         )
-    if not candidate.scored:
-        raise UserError(
-            f"{item.place}: a candidate has no token that can be scored, and would always win. "
+    if max_tokens is not None and length > max_tokens:
+        return too_long(max_tokens)
+    if not all(candidate.scored for candidate in candidates):
+        return (
+            ": a candidate has no token that can be scored, and would always win. "
             "Without a start token the first token has no score, so write at least two."
         )
-    return candidate
+    return None

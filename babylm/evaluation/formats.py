@@ -27,6 +27,10 @@ class Item:
         return f"{self.path}, line {self.line + 1}"
 
 
+class RowError(UserError):
+    """Says what is wrong with a row. Its reader adds the place."""
+
+
 @dataclass(frozen=True)
 class Row:
     """A row of a task's file. Its messages never quote the text, which for EWoK must not be published."""
@@ -35,8 +39,8 @@ class Row:
     line: int  # from 0
     fields: Mapping[str, Any]
 
-    def refusal(self, problem: str) -> UserError:
-        return UserError(f"{self.path}, line {self.line + 1}: {problem}.")
+    def refusal(self, problem: str) -> RowError:
+        return RowError(f"{problem}.")
 
     def text(self, name: str) -> str:
         return self.checked_text(name, self.fields.get(name))
@@ -48,13 +52,19 @@ class Row:
             raise self.refusal(f"{name} must be text, but is of type {type(value).__name__}")
         return value
 
+    def cell(self, name: str) -> object:
+        """A field, whatever its case: "" if it is blank, and None if the row does not have it."""
+        spellings = (value for key, value in self.fields.items() if key.strip().lower() == name.lower())
+        for value in [self.fields[name]] if name in self.fields else spellings:
+            return "" if value is None or value != value or not str(value).strip() else value
+        return None
+
     def label(self, name: str, default: str | None = None) -> str:
         """A field that names a group. It may be a number, and with a default it may be absent."""
-        spellings = (value for key, value in self.fields.items() if key.strip().lower() == name.lower())
-        value = self.fields[name] if name in self.fields else next(spellings, None)
+        value = self.cell(name)
         if isinstance(value, int | float):
             return str(value)
-        if default is not None and (value is None or not str(value).strip()):
+        if default is not None and value in (None, ""):
             return default
         return self.checked_text(name, value).strip()
 
@@ -68,9 +78,12 @@ class Format:
     required: tuple[str, ...]
     # None stands for an item that the challenge leaves out.
     decode: Callable[[Row], Item | None]
+    # Optional columns that group the items.
+    groups: tuple[str, ...] = ()
 
 
 _PAIR = ("sentence_good", "sentence_bad")
+_PAIR_GROUPS = ("UID", "linguistics_term")
 
 
 def _pair(row: Row, sentences: list[str]) -> Item:
@@ -135,9 +148,9 @@ def _global_piqa(row: Row) -> Item:
     return replace(item, prediction_key=row.label("example_id", default=item.subtask))
 
 
-OWN_PAIRS = Format(_PAIR, _own_pair)
+OWN_PAIRS = Format(_PAIR, _own_pair, _PAIR_GROUPS)
 CHALLENGE_FORMATS = {
-    "blimp": Format(_PAIR, _blimp),
+    "blimp": Format(_PAIR, _blimp, _PAIR_GROUPS),
     "supplement": Format(_PAIR, _supplement),
     "ewok": Format(("Context1", "Context2", "Target1", "Domain"), _ewok),
     "entity_tracking": Format(("input_prefix", "options", "numops"), _entity_tracking),

@@ -4,7 +4,7 @@ import itertools
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import PositiveInt
 
@@ -15,6 +15,7 @@ from babylm.evaluation.results import OUTPUT_FILES, Evaluation, check_backend
 from babylm.evaluation.subject import load_subject, locate
 from babylm.evaluation.table import print_evaluation
 from babylm.evaluation.tasks import load_tasks, select_tasks
+from babylm.files import require_writable
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +35,9 @@ def run_evaluation(
     device: str = "auto",
     batch_tokens: PositiveInt | None = None,
     eval_encoding: str | None = None,
+    eval_tsv_quotes: Literal["csv", "text"] | None = None,
+    eval_revision: str | None = None,
+    eval_max_tokens: PositiveInt | None = None,
     cache_dir: str | None = None,
 ) -> Evaluation:
     """The arguments are the keys of conf/evaluate.yaml."""
@@ -41,9 +45,17 @@ def run_evaluation(
         check_backend(backend)
     location = locate(model_path, revision)
     folder = Path(output_dir).expanduser() if output_dir else None
+    require_writable(folder or _OUTPUTS, "output_dir")
     if folder:
         _refuse_to_overwrite(folder)
-    chosen = load_tasks(eval_data, cache_root(cache_dir), encoding=eval_encoding)
+    chosen = load_tasks(
+        eval_data,
+        cache_root(cache_dir),
+        encoding=eval_encoding,
+        tsv_quotes=eval_tsv_quotes,
+        revision=eval_revision,
+        max_tokens=eval_max_tokens,
+    )
     for task in chosen:
         note(f"Found {task}")
     if tasks is not None:
@@ -56,21 +68,20 @@ def run_evaluation(
     tune_cpu()
     place = _device(device)
     subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
-    # A place that cannot be written should show before the long part.
-    (folder or _OUTPUTS).mkdir(parents=True, exist_ok=True)
     note(f"Scoring {model_path} with backend={subject.backend} on {place}")
     evaluation = evaluate(
         subject.model.to(place), subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens
     )
     folder = folder or _new_folder(location.name)
-    evaluation.write(folder, model_name=location.name, revision=location.revision)
+    evaluation.write(folder, model_name=location.name, revision=location.revision, commit=location.commit())
     print_evaluation(evaluation)
     note(f"Results are in {folder}")
     return replace(evaluation, folder=folder)
 
 
 def _refuse_to_overwrite(folder: Path) -> None:
-    require(folder.is_dir() or not folder.exists(), f"output_dir={folder} is a file. Give a folder.")
+    if (folder / "results").exists():
+        require_writable(folder / "results", "output_dir")
     for name in OUTPUT_FILES:
         require(
             not (folder / name).exists(),
@@ -83,7 +94,7 @@ def _new_folder(model_name: str) -> Path:
     for attempt in itertools.count(1):
         folder = _OUTPUTS / (name if attempt == 1 else f"{name}_{attempt}")
         try:
-            folder.mkdir()
+            folder.mkdir(parents=True)
         except FileExistsError:
             continue
         break

@@ -72,10 +72,13 @@ class Evaluation:
         """What each score was measured on. Scores compare only where this is the same."""
         return {
             task.name: {"folder": task.folder, "fingerprint": task.fingerprint, "backend": self.backend}
+            | ({"commit": task.commit} if task.commit else {})
             for task in (result.task for result in self.results)
         }
 
-    def write(self, folder: Path, *, model_name: str = "model", revision: str = "main") -> None:
+    def write(
+        self, folder: Path, *, model_name: str = "model", revision: str = "main", commit: str | None = None
+    ) -> None:
         """Write all files; scores.json comes last, and so marks a finished folder."""
         rows = (json.dumps(row, ensure_ascii=False) + "\n" for result in self.results for row in result.rows())
         write_text(folder / "items.jsonl", "".join(rows))
@@ -93,5 +96,6 @@ class Evaluation:
             if self.backend != "rtd":
                 write_predictions(zero_shot, result.task, result.log_probs)
         about = {"format_version": _FORMAT_VERSION, "model": model_name, "revision": revision}
+        about |= {"commit": commit} if commit else {}
         write_json(folder / "details.json", {**about, "tasks": details})
         write_json(folder / "scores.json", self.scores)

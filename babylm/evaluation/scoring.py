@@ -2,20 +2,21 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from babylm.console import progress_bar
+from babylm.console import caution, progress_bar
 from babylm.errors import UserError, require
-from babylm.evaluation.candidates import encode_items
+from babylm.evaluation.candidates import Candidate, encode_items
 from babylm.evaluation.results import Evaluation, TaskResult, check_backend
 from babylm.evaluation.scorer import Scorer, context_length
 from babylm.evaluation.tasks import Task
 from babylm.models.cpu import fastest_attention
+from babylm.tokenization.dropout import dropout_off
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -28,10 +29,12 @@ _Share = list[dict[int, list[float]]]
 
 
 def check_lengths(tokenizer: "PreTrainedTokenizerBase", tasks: Sequence[Task], context: int | None) -> None:
-    """Refuse an item that is longer than `context` tokens, before any model exists."""
-    if context is not None:
-        for task in tasks:
-            encode_items(tokenizer, task.items, context, shifted=False)
+    """Refuse an item that is longer than `context` tokens or its task's limit, before any model exists."""
+    for task in tasks:
+        limits = [limit for limit in (context, task.max_tokens) if limit is not None]
+        # Encoding whole tasks takes seconds. Without a context, it is spared items of too few bytes to matter.
+        items = [i for i in task.items if context or any(2 * len(s.encode()) > n for s in i.sentences for n in limits)]
+        encode_items(tokenizer, items, context, shifted=False, max_tokens=task.max_tokens)
 
 
 def evaluate(
@@ -57,7 +60,7 @@ def evaluate(
     assert gather is not None or shard[1] == 1, "several ranks need gather"
     mine: _Share | str
     try:
-        with scoring_mode(model) as exact:
+        with scoring_mode(model) as exact, dropout_off(tokenizer):
             mine = _score_share(exact, tokenizer, backend, tasks, shard, batch_tokens)
     except UserError as error:
         # The other ranks would wait for ever for one that raised alone.
@@ -89,9 +92,11 @@ def _score_share(
     encoded = []
     for task in tasks:
         indices = [index for index in range(len(task.items)) if index // _RUN % ranks == rank]
-        encoded.append(dict(zip(indices, encode([task.items[index] for index in indices]), strict=True)))
+        candidates = encode([task.items[index] for index in indices], max_tokens=task.max_tokens)
+        encoded.append(dict(zip(indices, candidates, strict=True)))
     share: _Share = [{} for _ in tasks]
-    everything = (candidate for items in encoded for item in items.values() for candidate in item)
+    everything = [candidate for items in encoded for item in items.values() for candidate in item]
+    _check_embedding(model, tokenizer, everything, masks=backend in ("mlm", "mntp"))
     sample = max(everything, key=lambda candidate: len(candidate.ids), default=None)
     if sample is None:
         return share
@@ -112,6 +117,24 @@ def _score_share(
                         "Its training may have diverged."
                     )
     return share
+
+
+def _check_embedding(
+    model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", candidates: Iterable[Candidate], *, masks: bool
+) -> None:
+    rows = getattr(model.config.get_text_config(), "vocab_size", None)
+    size = max(tokenizer.get_vocab().values()) + 1
+    if rows is None or size <= rows:
+        return
+    sizes = f"the tokenizer has {size:,} tokens, but the model's embedding has {rows:,}"
+    used = [*(max(candidate.ids) for candidate in candidates), tokenizer.mask_token_id if masks else 0]
+    # Some published models have a spare token or two, which no text gives.
+    require(
+        max(used) < rows,
+        f"{sizes}, and scoring needs id {max(used)}. Save the tokenizer that the model was trained with, "
+        "or call resize_token_embeddings and train the new tokens.",
+    )
+    caution(f"{sizes}. No item needs the others, but check that the two belong together.")
 
 
 @contextmanager

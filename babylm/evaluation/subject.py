@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from babylm.console import warn
 from babylm.errors import UserError, require
-from babylm.hub import is_hub_id
+from babylm.hub import is_hub_id, loaded_commit
 from babylm.models.loading import AUTO_CLASSES, KIND_OF_BACKEND, is_our_export, load_model, quiet_transformers
 
 if TYPE_CHECKING:
@@ -23,6 +23,10 @@ class Location:
     source: Path | str
     name: str
     revision: str
+
+    def commit(self) -> str | None:
+        """Of a model from the Hub, once it is loaded."""
+        return None if isinstance(self.source, Path) else loaded_commit(self.source, self.revision)
 
 
 @dataclass(frozen=True)

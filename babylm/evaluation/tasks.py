@@ -6,14 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from babylm.cache import fingerprint
-from babylm.console import note, warn
+from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
 from babylm.corpus.records import read_records
+from babylm.corpus.unusable import UnusableRows, name_lines
 from babylm.errors import UserError, require
 from babylm.evaluation.download import OFFICIAL_SETS, download_official
-from babylm.evaluation.formats import CHALLENGE_FORMATS, OWN_PAIRS, Item, Row, file_stem, is_item_file
+from babylm.evaluation.formats import CHALLENGE_FORMATS, OWN_PAIRS, Format, Item, Row, RowError, file_stem, is_item_file
+from babylm.evaluation.unread import name_unread, unpacking_advice
+
+# Attention takes memory by the square of the length, and many models have no limit of their own.
+MAX_TOKENS = 2048
 
 _CHALLENGE_FOLDER = re.compile(
     r"(blimp|supplement|ewok)_(?:filtered|fast)|(entity_tracking)(?:_fast)?|(comps)|(global_piqa).*"
@@ -31,6 +37,10 @@ class Task:
     items: list[Item]
     # Items that the challenge's rules leave out.
     left_out: int = 0
+    # Of the data set on the Hub, if it came from there.
+    commit: str | None = None
+    # Of a candidate.
+    max_tokens: int | None = MAX_TOKENS
 
     @property
     def fingerprint(self) -> str:
@@ -50,27 +60,47 @@ class Task:
         return f"{self.name} in {self.folder} ({len(self.items):,} items{dropped})"
 
 
-def load_tasks(eval_data: str | Path, cache_root: Path, *, encoding: str | None = None) -> list[Task]:
-    """Read and check all tasks in a file, a folder tree, or the official sets ("babylm", "babylm_fast")."""
+def load_tasks(
+    eval_data: str | Path,
+    cache_root: Path,
+    *,
+    encoding: str | None = None,
+    tsv_quotes: Literal["csv", "text"] | None = None,
+    revision: str | None = None,
+    max_tokens: int | None = None,
+    rules: int = 2,
+) -> list[Task]:
+    """Read and check all tasks in a file, a folder tree, or the official sets ("babylm", "babylm_fast").
+
+    With `rules` 1, whatever the first release took is taken, so that its runs can go on.
+    """
     require(str(eval_data).strip(), "eval_data is empty. Give a folder of tasks, a file of pairs, or babylm.")
     if str(eval_data) in OFFICIAL_SETS:
-        root = download_official(str(eval_data), cache_root)
+        root, commit = download_official(str(eval_data), cache_root, revision)
     else:
-        root = Path(eval_data).expanduser()
+        require(revision is None, f"eval_revision applies to babylm and babylm_fast, not to eval_data={eval_data}.")
+        root, commit = Path(eval_data).expanduser(), None
     require(
         root.exists(),
         f"eval_data={eval_data} does not exist. Give a folder of tasks, a file of pairs, "
         "or babylm for the official sets.",
     )
-    options = ReadOptions(encoding=encoding, encoding_key="eval_encoding")
+    options = ReadOptions(encoding=encoding, encoding_key="eval_encoding", rules=rules, tsv_quotes=tsv_quotes)
+    limit = max_tokens or (MAX_TOKENS if rules > 1 else None)
+    return [replace(task, commit=commit, max_tokens=limit) for task in _find_tasks(root, options, limit)]
+
+
+def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None) -> list[Task]:
     if not root.is_dir():
+        advice = unpacking_advice(root)
+        require(not advice, f"eval_data={root} is an archive. {advice}")
         kind = _kind_of(root.parent)
         # One file of a task is not that task, so it keeps its own name.
-        return [_read_task(file_stem(root), kind, root.name, [root], options)]
+        return [_read_task(file_stem(root), kind, root.name, [root], options, max_tokens)]
     folders = dict(_folders_with_items(root, set()))
     require(
         folders,
-        f"eval_data={eval_data} holds no task. Expected the challenge's folders (blimp_fast, "
+        f"eval_data={root} holds no task. Expected the challenge's folders (blimp_fast, "
         "blimp_filtered, ...), or .jsonl, .csv or .tsv files with sentence_good and sentence_bad.",
     )
     if any(map(_kind_of, folders)):
@@ -82,7 +112,8 @@ def load_tasks(eval_data: str | Path, cache_root: Path, *, encoding: str | None 
     tasks = []
     for name, places in _by_task(list(folders)).items():
         files = [file for place in places for file in folders[place]]
-        tasks.append(_read_task(name, _kind_of(places[0]), "+".join(map(_name_of, places)), files, options))
+        folder = "+".join(map(_name_of, places))
+        tasks.append(_read_task(name, _kind_of(places[0]), folder, files, options, max_tokens))
     order = [*CHALLENGE_FORMATS, None]
     return sorted(tasks, key=lambda task: (order.index(task.kind), task.name))
 
@@ -111,11 +142,9 @@ def _folders_with_items(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, l
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__")))
     files = [entry for entry in entries if is_item_file(entry)]
     subfolders = [entry for entry in entries if entry.is_dir()]
+    name_unread(folder, entries, _kind_of)
     if files:
         yield folder, files
-        unread = [e.name for e in entries if e.suffix.lower() in (".json", ".txt", ".xlsx", ".xls", ".ods")]
-        if unread:
-            note(f"Not read in {folder}, being neither .jsonl, .csv nor .tsv: {', '.join(unread)}")
     elif _kind_of(folder) and not subfolders:
         raise UserError(f"{folder} is named like a task, but holds no .jsonl file. Fill it or remove it.")
     for subfolder in subfolders:
@@ -148,17 +177,54 @@ def _by_task(folders: list[Path]) -> dict[str, list[Path]]:
     return places
 
 
-def _read_task(name: str, kind: str | None, folder: str, files: list[Path], options: ReadOptions) -> Task:
-    form = CHALLENGE_FORMATS[kind] if kind else OWN_PAIRS
+def _read_items(file: Path, form: Format, options: ReadOptions, max_tokens: int | None) -> list[Item | None]:
+    unusable = UnusableRows(file)
+    rows: list[Row] = []
     decoded: list[Item | None] = []
-    for file in files:
-        rows = [Row(file, line - 1, fields) for line, fields in read_records(file, form.required, options)]
-        require(rows, f"{file} holds no items. Fill it or remove it.")
-        decoded += map(form.decode, rows)
+    for line, fields in read_records(file, form.required, options, unusable=unusable):
+        rows.append(Row(file, line - 1, fields))
+        try:
+            decoded.append(item := form.decode(rows[-1]))
+        except RowError as error:
+            unusable.add(line, f": {error}")
+            continue
+        # A word is a token at least, and a run may take minutes to get its tokenizer.
+        if item and max_tokens and any(len(text.split()) > max_tokens for text in item.sentences):
+            unusable.add(line, too_long(max_tokens))
+    for name in form.groups:
+        _check_groups(rows, name, unusable if name == "UID" and options.rules > 1 else None)
+    unusable.refuse()
+    require(rows, f"{file} holds no items. Fill it or remove it.")
+    return decoded
+
+
+def too_long(max_tokens: int) -> str:
+    return f": a candidate has more than {max_tokens:,} tokens. Shorten it, or raise eval_max_tokens."
+
+
+def _check_groups(rows: list[Row], name: str, unusable: UnusableRows | None) -> None:
+    """A spreadsheet saves merged cells as one value and then blanks, but a blank may also mean no group."""
+    cells = {row.line + 1: row.cell(name) for row in rows}
+    blank = [line for line, cell in cells.items() if cell in (None, "")]
+    if not 0 < len(blank) < len(cells):
+        return
+    fix = "If cells were merged, unmerge them and fill in every row."
+    if unusable is not None and "" in cells.values():
+        for line in blank:
+            unusable.add(line, f": {name} is blank, though other rows have one. {fix}")
+    else:
+        caution(f"{rows[0].path}, {name_lines(blank)}: no {name}, so these are grouped apart from the others. {fix}")
+
+
+def _read_task(
+    name: str, kind: str | None, folder: str, files: list[Path], options: ReadOptions, max_tokens: int | None
+) -> Task:
+    form = CHALLENGE_FORMATS[kind] if kind else OWN_PAIRS
+    decoded = [item for file in files for item in _read_items(file, form, options, max_tokens)]
     items = [item for item in decoded if item]
     require(items, f'{files[0].parent}: every item has "nothing" in an option, so none is left to score.')
     if kind is None and (odd := [item for item in items if any(map(_INVISIBLE.search, item.sentences))]):
-        warn(
+        caution(
             f"{odd[0].place} has a no-break space or an invisible character, which is scored as it stands "
             f"({len(odd):,} of {len(items):,} items do)."
         )

@@ -35,7 +35,7 @@ def write_tokenizer(folder: Path, backend: Tokenizer, special: dict[str, str], s
     }
     if segmenter:
         segmenter.save(folder / SEGMENTER_FILE)
-        for name in ("tokenization_babylm.py", "segmenter.py"):
+        for name in ("tokenization_babylm.py", "segmenter.py", "word_numbers.py", "code_isolation.py"):
             shutil.copyfile(Path(__file__).with_name(name), folder / name)
         config |= {
             "tokenizer_class": "BabyLMTokenizerFast",
@@ -53,6 +53,16 @@ def write_tokenizer(folder: Path, backend: Tokenizer, special: dict[str, str], s
         special_ids=tuple(sorted(added | set(ids.values()))),
     )
     write_json(folder / "vocabulary.json", asdict(vocabulary))
+
+
+def write_commit(folder: Path, commit: str | None) -> None:
+    write_json(folder / "origin.json", {"commit": commit})
+
+
+def read_commit(folder: Path) -> str | None:
+    """Of a tokenizer from the Hub."""
+    file = folder / "origin.json"
+    return read_json(file)["commit"] if file.exists() else None
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:

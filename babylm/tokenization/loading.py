@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from babylm.errors import UserError, require
+from babylm.tokenization.dropout import turn_dropout_off
 from babylm.tokenization.tokenization_babylm import BabyLMTokenizerFast
 
 
@@ -11,7 +12,9 @@ def load_tokenizer(folder: str | Path) -> BabyLMTokenizerFast:
     for name in ("tokenizer.json", "tokenizer_config.json"):
         require(Path(folder, name).is_file(), f"{folder} holds no tokenizer: {name} is missing.")
     try:
-        return BabyLMTokenizerFast.from_pretrained(str(folder))
+        tokenizer = BabyLMTokenizerFast.from_pretrained(str(folder))
     except Exception as error:  # the Rust side raises the base class
         reason = str(error).partition("\n")[0].rstrip(".")
         raise UserError(f"the tokenizer in {folder} cannot be loaded: {reason}.") from error
+    turn_dropout_off(tokenizer)
+    return tokenizer

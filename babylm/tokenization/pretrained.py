@@ -16,7 +16,7 @@ _STAND_INS = {"bos_token": "cls_token", "eos_token": "sep_token"}
 _TOKENIZER_FILES = re.compile(r"(.*(token|vocab|merges|morfessor).*\.(json|txt)|.*\.model)")
 
 
-def identify(path: str) -> object:
+def identify(path: str, revision: str | None = None) -> object:
     """The content of a local tokenizer, or the name of one on the Hub."""
     folder = Path(path).expanduser()
     if not folder.is_dir():
@@ -24,13 +24,14 @@ def identify(path: str) -> object:
             not folder.exists() and is_hub_id(path),
             f"tokenizer.path={path} is not a folder. Name a tokenizer's folder or a model on the Hub.",
         )
-        return path
+        return path if revision is None else [path, revision]
+    require(revision is None, f"tokenizer.revision applies to a tokenizer on the Hub, but {path} is a folder.")
     files = [file for file in folder.iterdir() if file.is_file() and _TOKENIZER_FILES.fullmatch(file.name)]
     require(files, f"tokenizer.path={path} holds no tokenizer files.")
     return {file.name: file_digest(file) for file in files}
 
 
-def adapt(path: str) -> tuple[Tokenizer, dict[str, str], Segmenter | None]:
+def adapt(path: str, revision: str | None = None) -> tuple[Tokenizer, dict[str, str], Segmenter | None]:
     """The tokenizer, its special tokens by role, and the segmenter of one that this project made."""
     from transformers import AutoTokenizer
     from transformers.models.auto.tokenization_auto import get_tokenizer_config
@@ -39,16 +40,17 @@ def adapt(path: str) -> tuple[Tokenizer, dict[str, str], Segmenter | None]:
 
     location = str(Path(path).expanduser())
     try:
-        if get_tokenizer_config(location).get("uses_morfessor"):
-            loaded = BabyLMTokenizerFast.from_pretrained(location)
+        if get_tokenizer_config(location, revision=revision).get("uses_morfessor"):
+            loaded = BabyLMTokenizerFast.from_pretrained(location, revision=revision)
             segmenter, backend = loaded.segmenter, loaded.__getstate__()["_tokenizer"]
         else:
-            loaded = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+            loaded = AutoTokenizer.from_pretrained(location, revision=revision, trust_remote_code=False)
             require(loaded.is_fast, "it has no fast version, which offsets need")
             segmenter, backend = None, Tokenizer.from_str(loaded.backend_tokenizer.to_str())
     except Exception as error:  # transformers, the Hub client and the Rust side each have their own
         reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise UserError(f"tokenizer.path={path} cannot be loaded: {reason}.") from None
+        at = "" if revision is None else f" at tokenizer.revision={revision}"
+        raise UserError(f"tokenizer.path={path}{at} cannot be loaded: {reason}.") from None
     backend.no_padding()
     backend.no_truncation()
     special = {role: str(token) for role, token in loaded.special_tokens_map.items() if role.endswith("_token")}

@@ -9,8 +9,9 @@ from babylm.cache import cached, file_digest, fingerprint
 from babylm.console import note, warn
 from babylm.errors import require
 from babylm.files import read_json, write_json
+from babylm.hub import loaded_commit
 from babylm.tokenization.bpe import MIN_VOCAB_SIZE, SPECIAL_TOKENS, train_bpe
-from babylm.tokenization.folder import FOLDER_VERSION, write_tokenizer
+from babylm.tokenization.folder import FOLDER_VERSION, write_commit, write_tokenizer
 from babylm.tokenization.morfessor_files import read_morfessor_model
 from babylm.tokenization.morfessor_training import train_morfessor
 from babylm.tokenization.pretrained import adapt, identify
@@ -122,10 +123,11 @@ class Pretrained(_Segmenting):
     """Any Hugging Face tokenizer, by folder or name, after a given Morfessor model if there is one."""
 
     path: str
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        identify(self.path)
+        identify(self.path, self.revision)
 
     def folder(self, text: TrainingText, cache_root: Path) -> Path:
         if not self._model_file and self._rules != _Segmenting()._rules:
@@ -134,11 +136,13 @@ class Pretrained(_Segmenting):
         def build(draft: Path) -> None:
             note(f"Loading the tokenizer {self.path}")
             given = Segmenter(read_morfessor_model(self._model_file), *self._rules) if self._model_file else None
-            backend, special, own = adapt(self.path)
+            backend, special, own = adapt(self.path, self.revision)
             write_tokenizer(draft, backend, special, given or own)
+            if not Path(self.path).expanduser().is_dir():
+                write_commit(draft, loaded_commit(self.path, self.revision))
 
         segmenting = (file_digest(self._model_file), self._rules) if self._model_file else None
-        key = fingerprint(FOLDER_VERSION, "pretrained", identify(self.path), segmenting)
+        key = fingerprint(FOLDER_VERSION, "pretrained", identify(self.path, self.revision), segmenting)
         return cached(cache_root, "tokenizers", key, build)
 
 

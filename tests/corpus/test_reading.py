@@ -70,7 +70,7 @@ def test_only_lf_crlf_and_cr_end_a_line_wherever_blocks_end(text, encoding, bloc
     path.write_bytes(text.encode(encoding))
     expected = re.split("\r\n|\r|\n", unicodedata.normalize("NFC", text))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reading, "_BLOCK_BYTES", block)
+        patch.setattr(reading, "_BLOCK_SIZE", block)
         assert list(read_lines(path)) == (expected if expected[-1] else expected[:-1])
 
 

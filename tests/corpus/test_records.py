@@ -1,8 +1,11 @@
 import pandas as pd
 import pytest
 
+from babylm.corpus.reading import ReadOptions
 from babylm.corpus.records import read_records
+from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.errors import UserError
+from babylm.speech.manifest import read_manifest
 
 PARQUET = pd.DataFrame({"text": ["a", "b"]}).to_parquet()
 REFUSED = {
@@ -69,3 +72,60 @@ def test_only_sparse_json_may_leave_a_key_out(tmp_path):
     assert [row["text"] for _, row in rows(tmp_path / "a.jsonl", text, sparse=True)] == [None, "a"]
     with pytest.raises(UserError, match="line 1 has no column 'text'"):
         rows(tmp_path / "a.jsonl", text)
+
+
+def _excel(mark):
+    return f'id\ttext\n1\t"Yes{mark} it is."\n2\tIt is.\n'
+
+
+@pytest.mark.parametrize("mark", ",;")
+def test_quotes_that_may_be_excels_are_not_guessed_at(mark, tmp_path):
+    with pytest.raises(UserError, match=r"a\.tsv.*Yes.*data\.tsv_quotes=csv.*data\.tsv_quotes=text"):
+        rows(tmp_path / "a.tsv", _excel(mark))
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"tsv_quotes": "csv"}, "Yes, it is."),
+        ({"tsv_quotes": "text"}, '"Yes, it is."'),
+        ({"rules": 1}, '"Yes, it is."'),
+    ],
+)
+def test_the_key_or_the_first_releases_rules_settle_excels_quotes(options, text, tmp_path):
+    assert rows(tmp_path / "a.tsv", _excel(","), options=ReadOptions(**options))[0][1]["text"] == text
+
+
+def test_quotes_stay_text_beside_a_comma_that_excel_would_have_quoted(tmp_path):
+    assert rows(tmp_path / "a.tsv", _excel(",") + "3\tNo, it is not.\n")[0][1]["text"] == '"Yes, it is."'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "id,text\n1,a,b\n2,a\n3\n4,a,b\n", "line 2 has 3 cells.*line 5.*line 4 has 1 cells.*3 rows"),
+        ("a.jsonl", '{"text": "a"}\n{"text"\n7\n{"id": 1}\n', "line 2 is not valid.*line 3.*line 4 has no.*3 rows"),
+        ("a.csv", "id,text\n" + "1,a,b\n" * 61, "line 2 has.*lines 3, 4, .*52 and 10 more.*61 rows"),
+    ],
+)
+def test_one_message_names_every_bad_row(name, text, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        rows(tmp_path / name, text)
+
+
+def test_a_speech_manifest_keeps_excels_quotes_with_a_warning(tmp_path, capsys):
+    (tmp_path / "a.tsv").write_text('audio\tid\ttgt_text\na.wav\ta\t"No," he said, "no"\nb.wav\tb\t"Yes, it is."\n')
+    assert read_manifest(tmp_path / "a.tsv", required=["id"])[1].tgt_text == '"Yes, it is."'
+    assert "line 3: a text is quoted as a spreadsheet" in capsys.readouterr().err
+
+
+def test_a_warm_cache_does_not_hide_excels_quotes_and_an_old_run_keeps_its_text(tmp_path):
+    (tmp_path / "a.tsv").write_text("id\ttext\n" + "".join(f'1\t"Yes, it is {n}."\n' for n in range(2000)))
+    (tmp_path / "a.txt").write_text("".join(f'"Yes, it is {n}."\n' for n in range(2000)))
+
+    def text(name, **settings):
+        return load_corpus(CorpusSettings(train=tmp_path / name, **settings), tmp_path / "cache").train[0].fingerprint
+
+    assert text("a.tsv", rules=1) == text("a.txt") != text("a.tsv", rules=1, tsv_quotes="csv")
+    with pytest.raises(UserError, match=r"data\.tsv_quotes"):
+        text("a.tsv")

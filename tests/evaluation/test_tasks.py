@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from babylm.errors import UserError
+from babylm.evaluation.results import Evaluation, TaskResult
 from babylm.evaluation.tasks import load_tasks
 from tests.evaluation.support import BOXES, PAIRS, load, write_all_tasks, write_pairs, write_rows
 from tests.hub import serve
@@ -194,3 +195,57 @@ def test_the_real_sets_have_their_published_sizes(real_data, tmp_path):
     for folder, sizes in [(real_data / "eval/fast", [13_400, 250, 3_152]), (tmp_path, [59_875, 5_218, 9_483])]:
         found = {task.name: len(task.items) + task.left_out for task in load(folder)}
         assert found == dict(zip(["blimp", "supplement", "entity_tracking"], sizes, strict=True))
+
+
+def test_excels_tsv_gives_the_items_of_a_plain_one_once_its_quotes_are_named(tmp_path):
+    (tmp_path / "x.tsv").write_text('sentence_good\tsentence_bad\n"Yes, it is."\tYes it it.\n')
+    with pytest.raises(UserError, match="set eval_tsv_quotes=csv"):
+        load(tmp_path / "x.tsv")
+    assert load(tmp_path / "x.tsv", tsv_quotes="csv")[0].items[0].sentences == ("Yes, it is.", "Yes it it.")
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_the_blanks_of_merged_uid_cells_are_named(write, tmp_path):
+    file, first = tmp_path / f"x.{write[3:]}", 3 if write == "to_csv" else 2
+    getattr(pd.DataFrame({"uid": [1, None, None], "sentence_good": "a", "sentence_bad": "b"}), write)(file)
+    with pytest.raises(UserError, match=f"line {first}: UID is blank.*merged.*line {first + 1}"):
+        load(file)
+    assert [item.subtask for item in load(file, rules=1)[0].items] == ["1.0", "x", "x"]
+
+
+def test_the_blanks_of_merged_terms_get_a_warning(tmp_path, capsys):
+    (tmp_path / "x.csv").write_text("sentence_good,sentence_bad,UID,linguistics_term\na,b,,term\na,c,,\n")
+    load(tmp_path)
+    printed = capsys.readouterr().err
+    assert "line 3: no linguistics_term" in printed and "UID" not in printed
+
+
+def test_all_unusable_items_of_a_file_are_in_one_message(tmp_path):
+    (tmp_path / "x.csv").write_text(f"sentence_good,sentence_bad\n,b\na,b,c\na,b\n{'a ' * 2049},b\n,b\n")
+    with pytest.raises(UserError, match=r"line 2: sentence_good.*line 6.*line 3 has.*line 5.*eval_max_tokens.*4 rows"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("ewok_fast.zip", "password"), ("deep/mine.tar.xz", "Unpack"), ("comps.json", "a folder"), ("x.xlsx", "Not read")],
+)
+def test_nothing_that_looks_like_a_task_is_passed_over_in_silence(name, words, tmp_path, capsys):
+    write_pairs(tmp_path / "blimp_fast/a.jsonl")
+    write_pairs(tmp_path / name)
+    (tmp_path / "blimp_fast.zip").write_bytes(b"unpacked already")
+    load(tmp_path)
+    printed = "".join(capsys.readouterr())
+    assert name in printed and words in printed and "blimp_fast.zip" not in printed
+
+
+def test_the_official_sets_can_be_pinned(tmp_path, monkeypatch):
+    file = "evaluation_data/fast_eval/blimp_fast/a.jsonl"
+    with serve({EVALS: {file: GOOD.encode()}}) as hub:
+        hub.older[EVALS, "v1"] = "a" * 40, {file: 2 * GOOD.encode()}
+        hub.redirect(monkeypatch, tmp_path)
+        (new,), (old,) = (load_tasks("babylm_fast", tmp_path / "cache", revision=name) for name in (None, "v1"))
+        assert (len(new.items), len(old.items), old.commit) == (1, 2, "a" * 40)
+        assert Evaluation("causal", [TaskResult(old, [])]).provenance["blimp"]["commit"] == "a" * 40
+        with pytest.raises(UserError, match="eval_revision=v2"):
+            load_tasks("babylm_fast", tmp_path / "cache", revision="v2")
