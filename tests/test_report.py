@@ -51,6 +51,24 @@ def test_every_output_has_the_paired_difference_and_names_the_runs_left_out(swee
         assert "summary.json is not valid JSON" in text
 
 
+def test_no_output_claims_a_win_from_two_seeds(tmp_path, capsys):
+    write_sweep_report([save(tmp_path, *seeds([60, 64]), *seeds([65, 69.01], AMLM))], baseline=["standard"])
+    low, high = stats.ttest_rel([65, 69.01], [60, 64]).confidence_interval()
+    texts = [(tmp_path / name).read_text() for name in ("results.md", "results.tex")]
+    for text in (capsys.readouterr().out, Page(tmp_path / "report.html").text, *texts):
+        assert f"[{low:+.2f}, {high:+.2f}] from 62.00" in text and "distinguishable" not in text
+    assert [rows(tmp_path / "results.csv")[1][key] for key in ("verdict", "p_holm")] == [
+        "cannot tell with two seeds",
+        "",
+    ]
+
+
+def test_the_output_folder_is_checked_before_any_run_is_read(sweep):
+    (sweep / "1/summary.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(UserError, match=r"output_dir=.* is a file"):
+        write_sweep_report([sweep], sweep / "1/config.yaml/out")
+
+
 @pytest.mark.parametrize(("arguments", "first"), [([], "amlm"), (["baseline=standard"], "standard")])
 def test_the_baseline_is_the_sweeps_first_value_unless_one_is_named(sweep, arguments, first):
     overrides = ["masking='amlm',standard", "seed=range(1,4)", "model=glob(*)", "logger=none"]

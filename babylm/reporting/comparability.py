@@ -51,8 +51,10 @@ def _text(run: Run) -> Any:
 def _same_validation_text(one: Run, other: Run) -> bool:
     if "valid_fingerprint" in one.summary and "valid_fingerprint" in other.summary:
         return bool(one.summary["valid_fingerprint"] == other.summary["valid_fingerprint"])
+    # Without it, the path has to do. The fingerprint of a text run covers its validation text; a speech run's does not.
     named = one.config.get("data.valid")
-    return _text(one) == _text(other) or (named is not None and named == other.config.get("data.valid"))
+    same_text = one.summary.get("task") != "speech" and _text(one) == _text(other)
+    return same_text or (named is not None and named == other.config.get("data.valid"))
 
 
 def _has_generator(run: Run) -> bool:
@@ -66,7 +68,8 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
         return aspect(one) != aspect(other)
 
     def differ_in(prefixes: tuple[str, ...]) -> bool:
-        return differ(lambda run: {key: value for key, value in run.config.items() if key.startswith(prefixes)})
+        keys = {key for run in (one, other) for key in run.config if key.startswith(prefixes)}
+        return any(one.config.get(key) != other.config.get(key) for key in keys)
 
     if differ(lambda run: run.summary.get("task", "text")):
         return "one is speech, the other text"
@@ -119,6 +122,8 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         yield f"The runs come from different code: {', '.join(c[:10] + c[40:] for c in commits)}."
 
     for run in runs:
+        if run.summary.get("stopped_early"):
+            yield f"{run.name}: a callback ended it early, at step {run.summary.get('steps')}."
         for name, value in run.summary.items():
             if is_metric(name) and name not in run.metrics:
                 yield f"{run.name}: {name} is {value}, not a finite number, and is left out."

@@ -1,5 +1,6 @@
 """Compares each setting with the baseline, and says what the differences amount to."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,17 @@ from babylm.reporting import comparability, statistics
 from babylm.reporting.runs import LeftOut, Run, counted
 from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
 from babylm.reporting.statistics import ALPHA, Difference, Estimate
+from babylm.reporting.wording import number, with_interval
+
+# Two seeds measure the noise by a single gap, and any effect passes the test when that gap happens to be small.
+FEWEST_SEEDS = 3
+# For each verdict without a test, how a conclusion says it.
+_UNTESTED = {
+    "cannot tell with one seed": "with one seed, the report cannot tell a difference from noise",
+    "cannot tell with two seeds": "with two seeds, the report cannot tell a difference from noise",
+    "cannot tell: no spread between seeds": "without a spread between seeds, the report cannot tell what is noise",
+    "identical": "identical to the baseline",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,8 @@ class Result:
     difference: Difference | None = None
     adjusted_p: float | None = None
     verdict: str = "baseline"
+    # How many the difference rests on: the pairs, or those of the smaller side.
+    seeds: int = 0
 
     @property
     def distinguishable(self) -> bool:
@@ -61,20 +75,42 @@ class Comparison:
 
     def _conclusion(self, setting: Setting) -> str:
         compared = [result for result in self.results if result.setting is setting and result.difference]
-        tested = [result for result in compared if result.adjusted_p is not None]
         if not compared:
             return "none of its metrics can be compared with the baseline's."
-        if min(len(setting.runs), len(self.baseline.runs)) == 1:
-            return "with one seed, the report cannot tell a difference from noise. Add seeds: -m seed=1,2,3."
-        if not any(result.difference and result.difference.estimate.value for result in compared):
+        if all(result.verdict == "identical" for result in compared):
             return "its figures are identical to the baseline's."
-        if not tested:
-            return "the report cannot tell a difference from noise, as no metric shows a spread between seeds."
-        if clear := [f"{_side(result)} on {result.metric}" for result in tested if result.distinguishable]:
-            return f"{', '.join(clear)}. That is distinguishable from the noise between seeds."
-        hints = [f"{_side(result)} on {result.metric}" for result in tested if _passes_alone(result)]
-        hint = f" It may be {', '.join(hints)}: more seeds would tell." if hints else ""
-        return f"no difference is distinguishable from the noise between seeds.{hint}"
+        clear, hints, unclear, untested = [], [], [], defaultdict(list)
+        for result in compared:
+            effect = self._effect(result)
+            if result.adjusted_p is None:
+                untested[result.verdict].append(effect)
+            elif result.distinguishable:
+                clear.append(f"{_side(result)} on {effect}")
+            elif _passes_alone(result):
+                hints.append(f"{_side(result)} on {effect}")
+            else:
+                unclear.append(effect)
+
+        sentences = []
+        if clear:
+            sentences.append(f"{'; '.join(clear)}. That is distinguishable from the noise between seeds.")
+        if unclear or (hints and not clear):
+            sizes = f": {'; '.join(unclear)}" if unclear else ""
+            which = "no other difference" if clear else "no difference"
+            sentences.append(f"{which} is distinguishable from the noise between seeds{sizes}.")
+        if hints:
+            sentences.append(f"it may be {'; '.join(hints)}. More seeds would tell.")
+        sentences += [f"{_UNTESTED[verdict]}: {'; '.join(effects)}." for verdict, effects in untested.items()]
+        if any(result.seeds < FEWEST_SEEDS for result in compared):
+            sentences.append("a verdict needs three seeds on both sides: -m seed=1,2,3.")
+        return " ".join([sentences[0], *(sentence[0].upper() + sentence[1:] for sentence in sentences[1:])])
+
+    def _effect(self, result: Result) -> str:
+        """The difference with its interval, and the baseline's figure to measure it by."""
+        first = self.by_metric[result.metric][0]
+        assert result.difference and first.mean
+        size = with_interval(result.metric, result.difference.estimate, signed=True)
+        return f"{result.metric} {size} from {number(result.metric, first.mean.value)}"
 
 
 def compare(
@@ -94,10 +130,14 @@ def compare(
         for setting in settings
         if measured(metric, setting)
     ]
-    p_values = {i: p for i, r in enumerate(results) if r.difference and (p := r.difference.estimate.p) is not None}
+    p_values = {
+        index: p
+        for index, result in enumerate(results)
+        if result.difference and result.seeds >= FEWEST_SEEDS and (p := result.difference.estimate.p) is not None
+    }
     adjusted = dict(zip(p_values, statistics.holm(list(p_values.values())), strict=True))
     results = [replace(result, adjusted_p=adjusted.get(index)) for index, result in enumerate(results)]
-    results = [replace(result, verdict=_verdict(result, first, len(adjusted))) for result in results]
+    results = [replace(result, verdict=_verdict(result, len(adjusted))) for result in results]
     warnings = [*comparability.warnings(settings), *_seed_warnings(settings)]
     return Comparison(settings, results, warnings, [*left_out, *repeats])
 
@@ -121,7 +161,8 @@ def _result(metric: str, setting: Setting, baseline: Setting) -> Result:
         return replace(result, obstacle="the baseline lacks this metric")
     if reason := inner_obstacle([own[0], *theirs]) or inner_obstacle(theirs):
         return replace(result, obstacle=reason)
-    return replace(result, difference=statistics.difference(by_seed, {r.seed: r.metrics[metric] for r in theirs}))
+    difference = statistics.difference(by_seed, {run.seed: run.metrics[metric] for run in theirs})
+    return replace(result, difference=difference, seeds=difference.pairs or min(len(own), len(theirs)))
 
 
 def _passes_alone(result: Result) -> bool:
@@ -137,15 +178,17 @@ def _side(result: Result) -> str:
     return "better" if rose == (direction > 0) else "worse"
 
 
-def _verdict(result: Result, baseline: Setting, tests: int) -> str:
+def _verdict(result: Result, tests: int) -> str:
     if result.obstacle:
         return f"not compared: {result.obstacle}"
     if result.difference is None:
         return "baseline"
-    if min(len(result.by_seed), len(measured(result.metric, baseline))) == 1:
+    if result.seeds == 1:
         return "cannot tell with one seed"
-    if result.adjusted_p is None:
+    if result.difference.estimate.p is None:
         return "cannot tell: no spread between seeds" if result.difference.estimate.value else "identical"
+    if result.seeds < FEWEST_SEEDS:
+        return "cannot tell with two seeds"
     if result.distinguishable:
         return f"{_side(result)}: distinguishable from noise"
     if _passes_alone(result):

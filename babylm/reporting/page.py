@@ -20,6 +20,8 @@ th { border-bottom-color: #7b8694; } .right { text-align: right; white-space: no
 .verdict, .warning { margin: .8rem 0; padding: .6rem 1rem .6rem 2rem; border-left: 4px solid; }
 .verdict { background: #eef4fb; border-color: #2b6cb0; }
 .warning { background: #fff7e6; border-color: #c77700; }
+.alert { margin: 1rem 0; padding: .7rem 1rem; background: #fff1e6; border: 2px solid #c2410c; border-radius: 4px; }
+.alert h2 { margin: 0; color: #9a3412; } .causes { margin: .4rem 0 0; padding-left: 1.2rem; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(21rem, 100%), 1fr)); gap: 1rem; }
 figure { margin: .5rem 0 0; } figcaption { font-size: .9rem; font-weight: 600; } img { width: 100%; }
 .key { margin-right: 1.2rem; display: inline-block; } summary { cursor: pointer; margin: .4rem 0; }
@@ -42,6 +44,10 @@ def paragraph(text: str) -> Html:
 def box(kind: str, lines: Iterable[str]) -> Html:
     items = "".join(f"<li>{_text(line)}</li>" for line in lines)
     return Html(f'<ul class="{_text(kind)}">{items}</ul>' if items else "")
+
+
+def alert(title: str, lines: Iterable[str]) -> Html:
+    return Html(f'<section class="alert" role="alert">{heading(title)}{box("causes", lines)}</section>')
 
 
 def table(content: Table) -> Html:

@@ -7,7 +7,8 @@ from typing import Any
 from babylm.files import read_json, write_text
 from babylm.reporting import page, plots
 from babylm.reporting.comparability import direction
-from babylm.reporting.runs import Run, is_finite, is_metric
+from babylm.reporting.contents import own_config
+from babylm.reporting.runs import Run, counted, is_finite, is_metric
 from babylm.reporting.settings import as_text
 from babylm.reporting.tables import Table
 from babylm.reporting.wording import BETTER, number
@@ -20,6 +21,7 @@ _FACTS = {
     "parameters": "Parameters",
     "train_seconds": "Seconds of training",
 }
+_PATHS = ("data.train", "data.valid", "data.parallel_text_data", "tokenizer.path")
 _ORIGINS = ("data_fingerprint", "text_fingerprint", "tokenizer_fingerprint", "git_commit")
 
 
@@ -30,11 +32,23 @@ def write_run_report(run_dir: Path, summary: dict[str, Any]) -> None:
     write_text(folder.report, page.document(f"Run {run.name}", _parts(run)))
 
 
+def _description(run: Run) -> str:
+    config = own_config(run)
+    shown = {key.removeprefix("choices."): value for key, value in config.items() if key.startswith("choices.")}
+    shown |= {key: config.get(key) for key in _PATHS}
+    # data.name can be set without an option of its own.
+    if shown.get("data") == "demo" and config.get("data.name", "demo") != "demo":
+        shown |= {"data": None, "data.name": config["data.name"]}
+    chosen = [f"{key}={as_text(value)}" for key, value in sorted(shown.items()) if value]
+    return ", ".join([*chosen, f"seed={run.seed}"])
+
+
 def _parts(run: Run) -> Iterator[page.Html]:
-    choices = {key: value for key, value in run.config.items() if key.startswith("choices.") and value}
-    chosen = [f"{key.removeprefix('choices.')}={value}" for key, value in sorted(choices.items())]
-    yield page.paragraph(", ".join([*chosen, f"seed={run.seed}"]))
-    yield page.box("warning", run.summary.get("warnings") or ())
+    yield page.paragraph(_description(run))
+    if warnings := run.summary.get("warnings"):
+        yield page.alert(f"{counted(len(warnings), 'warning')} about this run's figures", warnings)
+    if run.summary.get("stopped_early"):
+        yield page.paragraph("A callback ended the run before its last step.")
     facts = {title: f"{run.summary[key]:,.0f}" for key, title in _FACTS.items() if is_finite(run.summary.get(key))}
     yield page.table(Table(list(facts), [list(facts.values())], right=range(len(facts))))
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from babylm.errors import UserError, require
+from babylm.errors import UserError
 from babylm.training.run_folder import NewerFormatError, RunFolder
 from babylm.trees import flatten
 
@@ -80,7 +80,6 @@ def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
     runs, left_out = [], []
     visited: set[Path] = set()
     for root in roots:
-        require(root.is_dir(), f"runs={root} is not a folder. Name the folder of a sweep.")
         for folder in _run_folders(root, visited):
             name = str(folder if len(roots) > 1 or folder == root else folder.relative_to(root))
             try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from babylm.errors import UserError
+from babylm.reporting.contents import configs_by_content
 from babylm.reporting.runs import LeftOut, Run, natural_order
 from babylm.training.run_folder import INCIDENTAL
 
@@ -75,18 +76,22 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
         # Keys such as `sample_seed: ${seed}`.
         present = {key for run in runs for key in run.config if "seed" in key}
         ignored = {key for key in present if all(str(run.config.get(key, run.seed)) == run.seed for run in runs)}
-    texts = {run.summary.get("text_fingerprint") for run in runs}
-    if len(texts) == 1 and None not in texts:
-        ignored |= {"data.train", "data.valid"}  # the same text, wherever it lay
-    return [
+    keys = [
         {"task": run.summary.get("task", "text"), "experiment": "null", "callbacks": "none"}
         | {
             key.removeprefix("choices."): as_text(value)
-            for key, value in run.config.items()
+            for key, value in config.items()
             if not (key in ignored or f"{key.removeprefix('choices.')}.".startswith(_NO_SETTINGS))
         }
-        for run in runs
+        for run, config in zip(runs, configs_by_content(runs), strict=True)
     ]
+
+    def option(own: Keys, key: str) -> tuple[str, str | None]:
+        return own["task"], own.get(key.partition(".")[0]) if "." in key else None
+
+    # A key that a later version added is null by default, which is what the runs without it did.
+    unset = {(key, option(own, key)) for own in keys for key, value in own.items() if value == "null"}
+    return [{key: "null" for key, where in unset if where == option(own, key)} | own for own in keys]
 
 
 def _varying(runs: list[Keys], defaults: Defaults) -> list[str]:
@@ -120,7 +125,10 @@ def choose_baseline(settings: Sequence[Setting], wanted: Sequence[str]) -> Setti
     def names(setting: Setting) -> set[str]:
         own = {name for run in setting.runs for name in (run.name, run.folder.name, str(run.folder))}
         pairs = {f"{key}={value}" for key, value in setting.keys.items()}
-        return {setting.label, *setting.values.values(), *own, *pairs}
+        # A path as the user wrote it, where the setting is named after another with that content.
+        paths = {(key, as_text(run.config.get(key))) for run in setting.runs for key in setting.values}
+        written = {name for key, path in paths if path != "null" for name in (path, f"{key}={path}")}
+        return {setting.label, *setting.values.values(), *own, *pairs, *written}
 
     spellings = [{term, term.rstrip("/"), _with_plain_number(term)} for term in wanted]
     for setting in settings:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from babylm.console import console, note, warn
 from babylm.errors import require
-from babylm.files import write_text
+from babylm.files import require_writable, write_text
 from babylm.reporting import sweep_tables
 from babylm.reporting.comparison import Comparison, compare
 from babylm.reporting.items import ItemComparison, compare_items
@@ -29,13 +29,8 @@ def write_sweep_report(
     order: for some keys, their values in the order to show them in.
     """
     require(folders, "runs is empty. Name the folder of a sweep.")
-    runs, left_out = find_runs(folders)
-    where = ", ".join(map(str, folders))
-    require(runs or left_out, f"runs={where} holds no run: no folder in it has a config.yaml or a summary.json.")
-    if not runs:
-        for run in left_out:
-            warn(one_line(f"Left out {run.name}, {run.reason}"))
-    require(runs, f"runs={where} holds no finished run, only {counted(len(left_out), 'other')}.")
+    for folder in folders:
+        require(folder.is_dir(), f"runs={folder} is not a folder. Name the folder of a sweep.")
     if output_dir is None:
         output_dir = folders[0] / "report" if is_run_folder(folders[0]) else folders[0]
     require(not output_dir.is_file(), f"output_dir={output_dir} is a file. Name a folder.")
@@ -43,6 +38,15 @@ def write_sweep_report(
         not is_run_folder(output_dir),
         f"output_dir={output_dir} is a run's folder, which has a report.html of its own. Name another.",
     )
+    require_writable(output_dir, "output_dir")
+
+    runs, left_out = find_runs(folders)
+    where = ", ".join(map(str, folders))
+    require(runs or left_out, f"runs={where} holds no run: no folder in it has a config.yaml or a summary.json.")
+    if not runs:
+        for run in left_out:
+            warn(one_line(f"Left out {run.name}, {run.reason}"))
+    require(runs, f"runs={where} holds no finished run, only {counted(len(left_out), 'other')}.")
 
     comparison = compare(runs, left_out, baseline, order, defaults)
     items, item_warnings = compare_items(comparison)
@@ -51,6 +55,7 @@ def write_sweep_report(
     table = sweep_tables.whole_table(comparison)
     remarks = [
         sweep_tables.overview(comparison),
+        *comparison.conclusions(),
         sweep_tables.method(comparison),
         *sweep_tables.notices(comparison),
     ]

@@ -25,7 +25,7 @@ def overview(comparison: Comparison) -> str:
 
 
 def method(comparison: Comparison) -> str:
-    text = "Intervals are Student's t over seeds."
+    text = "Intervals, in brackets, are 95% by Student's t over seeds."
     if len(comparison.settings) > 1:
         text += " Differences are paired by seed unless marked."
     if comparison.tests > 1:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from babylm.errors import UserError
 from babylm.reporting.comparison import compare
@@ -89,6 +90,8 @@ def test_a_steady_rise_under_large_seed_noise_is_found_and_called_by_its_directi
         ([50, 52, 51], [53, 50, 52], "not distinguishable from noise", "no difference is distinguishable"),
         ([50], [90], "cannot tell with one seed", "with one seed, the report cannot tell"),
         ([50, 51, 52], [90], "cannot tell with one seed", "with one seed, the report cannot tell"),
+        ([50, 52], [60, 62.001], "cannot tell with two seeds", "with two seeds, the report cannot tell"),
+        ([50, 52, 54], [60, 62.001], "cannot tell with two seeds", "needs three seeds"),
         ([50, 52], [50, 52], "identical", "identical"),
         ([99, 99], [100, 100], "cannot tell: no spread between seeds", "cannot tell"),
     ],
@@ -96,6 +99,24 @@ def test_a_steady_rise_under_large_seed_noise_is_found_and_called_by_its_directi
 def test_nothing_is_claimed_without_evidence(before, after, row, sentence):
     found = verdict(before, after)
     assert found[0] == row and sentence in found[1]
+
+
+def test_three_seeds_of_which_two_are_paired_claim_no_win():
+    runs = seeds([1, 50, 52]) + seeds([60, 62.001, 99], AMLM, first_seed=2)
+    assert compare(runs, order=ORDER).results[1].verdict == "cannot tell with two seeds"
+
+
+@pytest.mark.parametrize("after", [[51, 53.1, 51.9], [53, 50, 52], [51, 53.1]])
+def test_a_conclusion_has_the_size_its_interval_and_the_baselines_figure(after):
+    before = [50, 52, 51][: len(after)]
+    low, high = stats.ttest_rel(after, before).confidence_interval()
+    size = np.mean(after) - np.mean(before)
+    assert f"eval/demo {size:+.2f} [{low:+.2f}, {high:+.2f}] from 51.00" in verdict(before, after)[1]
+
+
+def test_a_tiny_effect_is_not_rounded_to_nothing():
+    sentence = verdict([3, 4, 5], [3.000019, 4.00002, 5.000021], "valid/bits_per_byte")[1]
+    assert "+0.000020 [+0.000018, +0.000022] from 4.0000" in sentence
 
 
 def test_a_narrow_win_among_many_comparisons_is_only_a_maybe():
@@ -144,6 +165,7 @@ MORE = {"data.max_words": 5}
         (MORE, {"steps": 21}, [], "budget: from 20 to 21 steps"),
         (MORE, {"words_seen": 4000}, [], "budget: from 2,000 to 4,000 words"),
         (MORE, {"warnings": ["masking has no effect"]}, [], "2 runs: masking has no effect"),
+        (MORE | {"masking.added": None}, {}, [], None),
         ({}, {"task": "speech"}, METRICS, None),
     ],
 )
@@ -178,3 +200,7 @@ def test_a_metric_that_the_baseline_lacks_is_shown_without_a_difference():
 def test_a_figure_that_is_not_finite_and_seeds_without_partners_are_named():
     warnings = compare(seeds([1, 2, float("nan")]) + seeds([1, 2], AMLM), order=ORDER).warnings
     assert "3: eval/demo is nan" in warnings[0] and "seeds 1, 2, and the baseline 1, 2, 3" in warnings[1]
+
+
+def test_a_run_that_stopped_early_is_named():
+    assert "1: a callback ended it early, at step 20." in compare([simulated(1, {"stopped_early": True})]).warnings

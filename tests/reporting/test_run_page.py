@@ -32,3 +32,12 @@ def test_a_long_speech_run_with_a_torn_log_gets_a_small_page_and_a_warning(tmp_p
     assert "12.50" in page.texts and "Words seen" not in page.texts and "20k" in page.plots[0][1]
     assert (tmp_path / "1" / "report.html").stat().st_size < 50_000
     assert "1 unreadable line" in " ".join(capsys.readouterr().err.split())
+
+
+def test_the_page_begins_with_the_users_corpus_and_the_warnings(tmp_path):
+    config = {"choices.data": "demo", "data.name": "demo", "data.train": "mine.txt"}
+    run = simulated(1, {"warnings": ["it diverged"]}, config, name="run")
+    text = page_of(save(tmp_path, run), run).text
+    assert "data=demo" not in text
+    places = [text.index(part) for part in ("data.train=mine.txt", "1 warning", "it diverged", "Steps")]
+    assert places == sorted(places)
