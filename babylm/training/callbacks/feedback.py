@@ -6,6 +6,7 @@ import lightning
 import torch
 from lightning.pytorch.loggers import WandbLogger
 
+from babylm.console import warn
 from babylm.training.tracking import Tracker
 
 _LISTED_TOKENS = 20
@@ -53,5 +54,8 @@ def _show(trainer: lightning.Trainer, table: torch.Tensor, data: Any) -> None:
         elif isinstance(logger, WandbLogger):
             import wandb
 
-            logger.log_metrics({"amlm/weights": wandb.Histogram(table[seen].tolist())}, step)
-            logger.log_table("amlm/tokens", list(rows[0]), [list(row.values()) for row in rows], step=step)
+            try:
+                logger.log_metrics({"amlm/weights": wandb.Histogram(table[seen].tolist())}, step)
+                logger.log_table("amlm/tokens", list(rows[0]), [list(row.values()) for row in rows], step=step)
+            except Exception as error:
+                warn(f"W&B did not take AMLM's weights at step {step} ({error}); the curves go on.")
