@@ -1,9 +1,12 @@
 # Shared by the commands that read a corpus.
 data:
   train: null  # a file, folder, glob or list; replaces the corpus that data=... names
-  valid: null  # the same; without it, valid_share of each source is held out
+  valid: null  # the same; without it, valid_share of the text is held out
   valid_share: 0.02
+  revision: null  # a branch, tag or commit of a corpus from the Hub
+  speakers: null  # of CHAT transcripts (.cha), such as [MOT,FAT], or [-CHI] for all but the child
   text_field: text  # the column of JSON Lines, CSV, TSV and Parquet files
+  tsv_quotes: null  # csv or text: what the quotes of a TSV file mean, where the file leaves that open
   encoding: null  # needed for anything but UTF-8, and UTF-16 with a BOM
   max_line_bytes: 134217728
   rules: 2  # 1 reads files as the first release did; a run keeps the rules that it began under
@@ -23,3 +26,6 @@ budget:
 
 eval_data: null  # a folder of tasks, or babylm for the official sets; the demo brings its own
 eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252
+eval_tsv_quotes: null  # as data.tsv_quotes, for item files
+eval_revision: null  # of the official sets: a branch, tag or commit
+eval_max_tokens: null  # a longer candidate is refused; by default 2048

@@ -10,10 +10,58 @@ from babylm.seeds import generator
 _HELD_OUT_RUN_CHARACTERS = 5000
 _BUDGET_RUN_WORDS = 1000
 _PIECES_TO_SPARE_ONE = 10
+_CLOSE_ENOUGH = 0.1
+_LINE_CHARACTERS = 100
 
 
-def hold_out(scans: list[Scan], share: float) -> list[np.ndarray]:
-    """About `share` of each source's characters. The choice follows from the text alone."""
+def hold_out(scans: list[Scan], share: float, rules: int = 2) -> list[np.ndarray]:
+    """About `share` of the characters. The choice follows from the text alone."""
+    if rules == 1 or len(scans) == 1:
+        return _from_each(scans, share)
+    if all(len(scan.words) == 1 for scan in scans):
+        return _pooled(scans, [np.zeros(1, dtype=bool) for _ in scans], share)
+    masks, wanted = _from_each(scans, share), share * sum(int(scan.characters.sum()) for scan in scans)
+    if (error := abs(_characters(scans, masks) - wanted)) <= max(_CLOSE_ENOUGH * wanted, _LINE_CHARACTERS):
+        return masks
+    pooled = _pooled(scans, masks, share)
+    return pooled if abs(_characters(scans, pooled) - wanted) < error else masks
+
+
+def _characters(scans: list[Scan], masks: list[np.ndarray]) -> int:
+    return sum(int(scan.characters[mask].sum()) for scan, mask in zip(scans, masks, strict=True))
+
+
+def _pooled(scans: list[Scan], masks: list[np.ndarray], share: float) -> list[np.ndarray]:
+    """`masks`, except that the sources which miss their own share give theirs together, as if they were one."""
+
+    def misses(place: int) -> bool:
+        sizes = scans[place].characters
+        return abs(sizes[masks[place]].sum() / (share * sizes.sum()) - 1) > _CLOSE_ENOUGH
+
+    places = sorted(filter(misses, range(len(scans))), key=lambda place: scans[place].text_digest)
+    if not places:
+        return masks
+    sizes = np.concatenate([scans[place].characters for place in places])
+    wanted = int(share * sizes.sum())
+    rng = generator("held out", *(scans[place].text_digest for place in places))
+    order = _shuffled_runs(sizes, min(_HELD_OUT_RUN_CHARACTERS, wanted // 8), rng)
+    count = _fitting(sizes[order], wanted)
+    taken, spare = order[:count].tolist(), wanted - int(sizes[order[:count]].sum())
+    # A long piece that does not fit must not end the search.
+    for piece in order[count:][sizes[order[count:]] <= spare].tolist():
+        if sizes[piece] <= spare:
+            taken.append(piece)
+            spare -= int(sizes[piece])
+    mask = np.zeros(len(sizes), dtype=bool)
+    mask[taken] = True
+    if not taken and len(places) == len(scans):
+        mask[sizes.argmin()] = True
+    parts = np.split(mask, np.cumsum([len(masks[place]) for place in places])[:-1])
+    replaced = dict(zip(places, parts, strict=True))
+    return [replaced.get(place, own) for place, own in enumerate(masks)]
+
+
+def _from_each(scans: list[Scan], share: float) -> list[np.ndarray]:
     spares = [len(scan.words) >= _PIECES_TO_SPARE_ONE for scan in scans]
     if not any(spares):
         largest = max(scans, key=lambda scan: len(scan.words))

@@ -2,15 +2,17 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from babylm.cache import cached, file_digest, fingerprint
-from babylm.console import warn
+from babylm.console import caution
+from babylm.corpus.chat import is_chat, read_utterances
 from babylm.corpus.reading import ReadOptions, read_line_batches, require_file
 from babylm.corpus.records import read_records, record_form
 from babylm.errors import UserError, require
@@ -20,25 +22,63 @@ _FORMAT_VERSION = 1
 _CACHED_FROM_BYTES = 16 << 10
 _LONGEST_PIECE = 4000
 _FEW_LINES = 10
+_CHAT_OPENINGS = ("@UTF8", "@Begin")
 _LAST_BREAKS = [re.compile(r"(?s).*[.!?]\s"), re.compile(r"(?s).*\s"), re.compile(r"(?s).*[。！？]")]
+
+
+@dataclass(frozen=True)
+class SourceOptions(ReadOptions):
+    """`speakers` chooses among those of a CHAT transcript."""
+
+    speakers: tuple[str, ...] = ()
+
+    def form(self, path: Path) -> str | None:
+        return "chat" if self.rules > 1 and is_chat(path) else record_form(path)
+
+    def cache_key(self, form: str | None) -> tuple[object, ...]:
+        """Options that are newer than the first release count only where they can matter, to keep its entries."""
+        key = self.encoding, self.text_field, self.max_line_bytes, self.encoding_key, self.normalize
+        if form in ("csv", "tsv") and (self.rules > 1 or self.tsv_quotes):
+            return *key, self.tsv_quotes
+        return (*key, *self.speakers) if form == "chat" else key
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A piece is a line or, of a line with more than `piece_length` characters, a part."""
+    """A piece is a line or, of a line with more than `piece_length` characters, a part.
+
+    A transcript may have none. `heard` counts its utterances by speaker, and `wordless` those that give no line.
+    """
 
     path: Path
-    options: ReadOptions
+    options: SourceOptions
     file_digest: str
     text_digest: str
     piece_length: int
     words: np.ndarray
     characters: np.ndarray
+    heard: dict[str, int] = field(default_factory=dict)
+    wordless: int = 0
+
+    def first_line(self) -> str:
+        return next(text_batches(self.path, self.options))[0]
+
+    def is_raw_chat(self) -> bool:
+        """Whether it opens with CHAT's first header. The length of that line spares most files another look."""
+        return self.characters[0] in map(len, _CHAT_OPENINGS) and self.first_line() in _CHAT_OPENINGS
 
 
-def text_batches(path: Path, options: ReadOptions, textless: list[int] | None = None) -> Iterator[list[str]]:
+def text_batches(
+    path: Path, options: SourceOptions, textless: list[int] | None = None, heard: Counter[str] | None = None
+) -> Iterator[list[str]]:
     """The stripped, non-empty lines of a source in any form. `textless` collects rows whose text is null."""
-    batches = _column(path, options, textless) if record_form(path) else read_line_batches(path, options)
+    if (form := options.form(path)) == "chat":
+        utterances = read_utterances(path, options, options.speakers, Counter() if heard is None else heard)
+        if textless is not None:
+            textless += [number for number, line in enumerate(utterances, 1) if not line]
+        batches = iter([utterances])
+    else:
+        batches = _column(path, options, textless) if form else read_line_batches(path, options)
     for batch in batches:
         if lines := list(filter(None, map(str.strip, batch))):
             yield lines
@@ -81,14 +121,14 @@ def pieces(line: str, length: int) -> Iterator[str]:
     yield line[start:]
 
 
-def scan(path: Path, options: ReadOptions, cache_root: Path) -> Scan:
+def scan(path: Path, options: SourceOptions, cache_root: Path) -> Scan:
     """Read and check a whole source, unless the cache knows its bytes."""
     require_file(path)
     digest = file_digest(path)
     if path.stat().st_size < _CACHED_FROM_BYTES:
         found = _measure(path, options)
     else:
-        key = fingerprint(_FORMAT_VERSION, digest, record_form(path), astuple(options))
+        key = fingerprint(_FORMAT_VERSION, digest, form := options.form(path), options.cache_key(form))
 
         def build(folder: Path) -> None:
             np.savez(folder / "scan.npz", **_measure(path, options))  # type: ignore[arg-type]
@@ -96,28 +136,31 @@ def scan(path: Path, options: ReadOptions, cache_root: Path) -> Scan:
 
         with np.load(cached(cache_root, "scans", key, build) / "scan.npz") as stored:
             found = dict(stored)
-    if len(textless := found["textless"]):
-        warn(f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}.")
-    return Scan(path, options, digest, str(found["digest"]), int(found["length"]), found["words"], found["characters"])
+    heard = dict(zip(map(str, found.get("speakers", ())), map(int, found.get("utterances", ())), strict=True))
+    if len(textless := found["textless"]) and not heard:
+        caution(f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}.")
+    sizes = int(found["length"]), found["words"], found["characters"]
+    return Scan(path, options, digest, str(found["digest"]), *sizes, heard, len(textless) if heard else 0)
 
 
 def require_unchanged(path: Path, digest: str) -> None:
     require(file_digest(path) == digest, f"{path} changed while it was being read. Run the command again.")
 
 
-def _piece_length(path: Path, options: ReadOptions) -> int:
+def _piece_length(path: Path, options: SourceOptions) -> int:
     """Shorter for a source of a few lines, of which no whole line is a small share."""
     lengths = (len(line) for lines in text_batches(path, options) for line in lines)
     first = list(islice(lengths, _FEW_LINES))
-    require(first, f"{path} is empty: it has no text.")
+    require(first or options.form(path) == "chat", f"{path} is empty: it has no text.")
     return _LONGEST_PIECE if len(first) == _FEW_LINES else min(max(sum(first) // 100, 100), _LONGEST_PIECE)
 
 
-def _measure(path: Path, options: ReadOptions) -> dict[str, np.ndarray]:
+def _measure(path: Path, options: SourceOptions) -> dict[str, np.ndarray]:
     length, digest = _piece_length(path, options), hashlib.sha256()
-    words, characters = [], []
+    words, characters = [np.empty(0, np.uint16)], [np.empty(0, np.uint16)]
+    heard: Counter[str] = Counter()
     textless: list[int] = []
-    for lines in text_batches(path, options, textless):
+    for lines in text_batches(path, options, textless, heard):
         digest.update("\n".join(lines).encode())
         digest.update(b"\n")
         if max(map(len, lines)) > length:
@@ -130,4 +173,6 @@ def _measure(path: Path, options: ReadOptions) -> dict[str, np.ndarray]:
         "words": np.concatenate(words),
         "characters": np.concatenate(characters),
         "textless": np.array(textless, dtype=np.int64),
+        "speakers": np.array(list(heard), dtype=str),
+        "utterances": np.array(list(heard.values()), dtype=np.int64),
     }

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
 from operator import itemgetter
@@ -12,12 +13,13 @@ from typing import Literal
 import numpy as np
 
 from babylm.cache import cached, fingerprint
-from babylm.console import note, warn
-from babylm.corpus.finding import find_files
-from babylm.corpus.hub import download_dataset
-from babylm.corpus.reading import MAX_LINE_BYTES, ReadOptions, require_file
+from babylm.console import caution, note, warn
+from babylm.corpus.finding import Paths, entries_of, find_files
+from babylm.corpus.hub import download_dataset, downloaded_commit
+from babylm.corpus.reading import MAX_LINE_BYTES, require_file
 from babylm.corpus.sampling import hold_out, keep_budget
-from babylm.corpus.scanning import Scan, pieces, require_unchanged, scan, text_batches
+from babylm.corpus.scanning import Scan, SourceOptions, pieces, require_unchanged, scan, text_batches
+from babylm.corpus.sifting import listed, without_copies
 from babylm.errors import require
 from babylm.hub import is_hub_id
 
@@ -36,6 +38,9 @@ class CorpusSettings:
     sample_seed: int = 0
     valid_share: float = 0.02
     rules: Literal[1, 2] = 2
+    revision: str | int | None = None
+    speakers: str | list[str] | None = None
+    tsv_quotes: Literal["csv", "text"] | None = None
 
     def __post_init__(self) -> None:
         self.read_options()
@@ -49,8 +54,17 @@ class CorpusSettings:
         )
         require(0 < self.valid_share <= 0.5, f"data.valid_share={self.valid_share} must be in (0, 0.5].")
 
-    def read_options(self) -> ReadOptions:
-        return ReadOptions(self.encoding, self.text_field, self.max_line_bytes)
+    def read_options(self) -> SourceOptions:
+        codes = self.speakers.split(",") if isinstance(self.speakers, str) else self.speakers or ()
+        speakers = tuple(sorted(code.strip(" *:").upper() for code in codes))
+        return SourceOptions(
+            self.encoding,
+            self.text_field,
+            self.max_line_bytes,
+            rules=self.rules,
+            tsv_quotes=self.tsv_quotes,
+            speakers=speakers,
+        )
 
 
 class Source:
@@ -59,6 +73,7 @@ class Source:
     def __init__(self, name: str, scanned: Scan, chosen: np.ndarray | None = None) -> None:
         self.name = name
         self.words = int((scanned.words if chosen is None else scanned.words[chosen]).sum())
+        self.characters = int((scanned.characters if chosen is None else scanned.characters[chosen]).sum())
         self._scan = scanned
         self._chosen = None if chosen is None or chosen.all() else chosen
         choice = None if self._chosen is None else hashlib.sha256(self._chosen.tobytes()).hexdigest()
@@ -66,9 +81,10 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """The stripped, non-empty lines, read anew at each call."""
-        return chain.from_iterable(self._batches())
+        return chain.from_iterable(self.batches())
 
-    def _batches(self) -> Iterator[list[str]]:
+    def batches(self) -> Iterator[list[str]]:
+        """The same lines, about a megabyte at a time."""
         scanned, length, done = self._scan, self._scan.piece_length, 0
         for lines in text_batches(scanned.path, scanned.options):
             if self._chosen is None:
@@ -93,42 +109,103 @@ def _joined(parts: list[str], chosen: list[bool]) -> list[str]:
 
 @dataclass(frozen=True)
 class Corpus:
+    """`train_files` and `valid_files` are whole, before text is held out or sampled. `commit` is the Hub's."""
+
     train: list[Source]
     valid: list[Source]
     eval_data: Path | None = None
+    train_files: Sequence[Scan] = ()
+    valid_files: Sequence[Scan] = ()
+    commit: str | None = None
 
 
 def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
     """Find and check every file, hold out validation text if none is named, and apply the word budget."""
-    valid_files = [] if settings.valid is None else find_files(settings.valid, "data.valid")
-    eval_data = None
+    rules = settings.rules
+    valid_files = [] if settings.valid is None else find_files(settings.valid, "data.valid", rules)
+    eval_data = commit = None
+    if settings.revision is not None and (settings.train is not None or settings.name == "demo"):
+        caution("data.revision has no effect, as the text does not come from the Hub.")
     if settings.train is not None:
-        train_files = find_files(settings.train, "data.train")
+        train_files = find_files(settings.train, "data.train", rules)
+        if rules > 1:
+            train_files = _without_validation(train_files, valid_files, settings.train)
     elif settings.name == "demo":
         demo = _demo(cache_root)
         train_files, eval_data = find_files(demo / "train", "data.train"), demo / "pairs"
         valid_files = valid_files or find_files(demo / "valid", "data.valid")
     else:
-        folder = download_dataset(settings.name, ["*.train.txt", "*.train"], cache_root, "data.train")
-        train_files = sorted(path for path in folder.rglob("*.train*") if path.is_file())
+        train_files, commit = _download(settings, cache_root)
     for path in train_files + valid_files:
         require_file(path)
 
     options = settings.read_options()
-    scans = [scan(path, options, cache_root) for path in train_files]
-    if valid_files:
-        valid_scans = [scan(path, options, cache_root) for path in valid_files]
-        _warn_of_overlap(scans, valid_scans)
+    scans, valid_scans = ([scan(path, options, cache_root) for path in files] for files in (train_files, valid_files))
+    _check_speakers(scans + valid_scans, options.speakers)
+    scans = _usable(scans, settings.train, "data.train", rules)
+    if valid_scans:
+        valid_scans = _usable(valid_scans, settings.valid, "data.valid", rules)
+        trained_on = {scanned.text_digest for scanned in scans}
+        if same := [scanned.path for scanned in valid_scans if scanned.text_digest in trained_on]:
+            warn(f"the text of {listed(same, 5)} is also in data.train.")
         valid = list(map(Source, _names(valid_scans), valid_scans))
         chosen = [np.ones(len(scanned.words), dtype=bool) for scanned in scans]
     else:
-        held_out = hold_out(scans, settings.valid_share)
+        held_out = hold_out(scans, settings.valid_share, rules)
         valid, chosen = _sources(scans, held_out), [~mask for mask in held_out]
     if settings.max_words is not None:
+        before = sum(mask.any() for mask in chosen)
         chosen = keep_budget(scans, chosen, settings.max_words, settings.sample_seed)
-        if left_out := sum(not mask.any() for mask in chosen):
+        if left_out := before - sum(mask.any() for mask in chosen):
             note(f"data.max_words={settings.max_words} leaves no line of {left_out} of {len(scans)} sources.")
-    return Corpus(_sources(scans, chosen), valid, eval_data)
+    return Corpus(_sources(scans, chosen), valid, eval_data, scans, valid_scans, commit)
+
+
+def _download(settings: CorpusSettings, cache_root: Path) -> tuple[list[Path], str | None]:
+    revision = None if settings.revision is None else str(settings.revision)
+    patterns = ["*.train.txt", "*.train"]
+    folder = download_dataset(settings.name, patterns, cache_root, "data.train", revision, "data.revision")
+    commit = downloaded_commit(folder)
+    note(f"{settings.name} is at {f'commit {commit}' if commit else f'an unrecorded commit in {folder}'}")
+    return sorted(path for path in folder.rglob("*.train*") if path.is_file()), commit
+
+
+def _without_validation(train: list[Path], valid: list[Path], named: Paths) -> list[Path]:
+    """The validation files may lie in the training folder."""
+    held = {path.resolve() for path in valid} - {path.resolve() for path in entries_of(named)}
+    rest = [path for path in train if path.resolve() not in held] if held else train
+    if 0 < len(rest) < len(train):
+        note(f"data.train: skipped the files of data.valid, {listed(sorted(set(train) - set(rest)), 5)}")
+    return rest or train
+
+
+def _check_speakers(scans: list[Scan], speakers: Sequence[str]) -> None:
+    heard = dict.fromkeys(code for scanned in scans for code in scanned.heard)
+    if speakers and not heard:
+        caution("data.speakers has no effect, as no source is a CHAT transcript (.cha).")
+    for code in speakers if heard else ():
+        require(code.removeprefix("-") in heard, f"data.speakers: no transcript has {code}. They have {listed(heard)}.")
+
+
+def _usable(scans: list[Scan], named: Paths | None, key: str, rules: int) -> list[Scan]:
+    """Without copies, and without transcripts that give no line."""
+    heard = sum((Counter(scanned.heard) for scanned in scans if scanned.heard), Counter[str]())
+    if heard:
+        chosen = ", ".join(scans[0].options.speakers) or "all"
+        note(
+            f"{key}: the utterances are of {listed(f'{code} ({n:,})' for code, n in heard.most_common())}. "
+            f"data.speakers takes {chosen}; {sum(s.wordless for s in scans):,} have no word and are left out."
+        )
+    if silent := [scanned.path for scanned in scans if not len(scanned.words)]:
+        require(len(silent) < len(scans), f"{key}: no word is left of {listed(silent, 5)}. Check data.speakers.")
+        note(f"{key}: skipped {len(silent):,} transcripts that give no word: {listed(silent, 5)}")
+    scans = [scanned for scanned in scans if len(scanned.words)]
+    if raw := [scanned.path for scanned in scans if scanned.is_raw_chat()]:
+        caution(
+            f"{key}: {listed(raw, 5)} begins as a CHAT transcript but is read as plain text, headers and tiers "
+            "included. Only a file that ends in .cha gives its utterances, under data.rules=2."
+        )
+    return without_copies(scans, set(entries_of(named or ())), key, rules)
 
 
 def _demo(cache_root: Path) -> Path:
@@ -147,10 +224,3 @@ def _names(scans: list[Scan]) -> list[str]:
 def _sources(scans: list[Scan], masks: list[np.ndarray]) -> list[Source]:
     named = zip(_names(scans), scans, masks, strict=True)
     return [Source(name, scanned, mask) for name, scanned, mask in named if mask.any()]
-
-
-def _warn_of_overlap(train: list[Scan], valid: list[Scan]) -> None:
-    trained_on = {scanned.text_digest for scanned in train}
-    for scanned in valid:
-        if scanned.text_digest in trained_on:
-            warn(f"the text of {scanned.path} is also in data.train, so validation will look too good.")

@@ -12,16 +12,20 @@ import torch
 from torch.utils.data import DataLoader
 
 from babylm.cache import fingerprint
+from babylm.console import caution
 from babylm.corpus.mixing import mixed_sizes
 from babylm.corpus.sources import Corpus, CorpusSettings, load_corpus
+from babylm.corpus.survey import Survey, survey
 from babylm.data.batch import Batch
 from babylm.data.loading import step_loader, whole_batches
 from babylm.data.order import RowOrder
+from babylm.data.overview import FEW_WORDS, judge_training, judge_validation, list_files, words_of
 from babylm.data.packing import Packing, Rows
 from babylm.data.preparation import Prepared, prepare
 from babylm.data.settings import BatchSettings, WordBudget
 from babylm.data.word_order import WordOrder
 from babylm.errors import require
+from babylm.tokenization.folder import read_commit
 from babylm.tokenization.recipes import TokenizerRecipe
 
 # Fixed, because the validation masks are drawn per batch and must not depend on a setting.
@@ -50,7 +54,8 @@ class TextDataModule(lightning.LightningDataModule):
     @cached_property
     def corpus(self) -> Corpus:
         corpus = load_corpus(self.text, self.cache_root)
-        words, limit = sum(source.words for source in corpus.train), self.budget.max_corpus_words
+        list_files(corpus)
+        words, limit = words_of(corpus.train), self.budget.max_corpus_words
         require(
             limit is None or words <= limit,
             f"the corpus has {words:,} words, over budget.max_corpus_words={limit}. "
@@ -59,8 +64,21 @@ class TextDataModule(lightning.LightningDataModule):
         return corpus
 
     @cached_property
+    def surveyed(self) -> Survey:
+        found = survey(self.corpus, self.cache_root)
+        limits = {
+            "data.max_words": self.text.max_words,
+            "budget.max_corpus_words": self.budget.max_corpus_words,
+            "budget.max_words_seen": self.budget.max_words_seen,
+        }
+        judge_training(self.corpus, found, limits)
+        judge_validation(self.corpus, found)
+        return found
+
+    @cached_property
     def prepared(self) -> Prepared:
-        return prepare(self.corpus, self.tokenizer, self.cache_root)
+        _ = self.surveyed  # for its cautions, before the long work
+        return prepare(self.corpus, self.tokenizer, self.cache_root, self.text.rules)
 
     @cached_property
     def order(self) -> RowOrder:
@@ -98,6 +116,12 @@ class TextDataModule(lightning.LightningDataModule):
             "text_fingerprint": prepared.text_fingerprint,
             "valid_fingerprint": fingerprint(*(source.fingerprint for source in self.corpus.valid)),
             "tokenizer_fingerprint": prepared.tokenizer_fingerprint,
+            "tokenizer_commit": read_commit(prepared.tokenizer_folder),
+            "data_commit": self.corpus.commit,
+            "valid_words": words_of(self.corpus.valid),
+            "valid_overlap": self.surveyed.line_overlap,
+            "valid_passage_overlap": self.surveyed.passage_overlap,
+            "unspaced_characters": self.surveyed.train_unspaced,
         }
 
     def source_shares(self) -> list[float]:
@@ -136,6 +160,9 @@ class TextDataModule(lightning.LightningDataModule):
         row_ids = np.arange(count) * len(rows) // max(1, count)
         row_ids = row_ids[np.cumsum(sizes[row_ids]) <= self.validation_tokens]
         require(len(row_ids), f"validation.max_tokens={self.validation_tokens} is less than one row.")
+        if (read := sizes[row_ids].sum()) < FEW_WORDS <= words_of(self.corpus.valid):
+            cause = f"validation.max_tokens={self.validation_tokens}" if len(row_ids) < len(rows) else rows.losses
+            caution(f"validation reads only {read:,} tokens ({cause}), so its figures are mostly chance.")
         return rows, row_ids[np.argsort(sizes[row_ids], kind="stable")]
 
     def validation_batches(self, rank: int = 0, world_size: int = 1) -> Iterator[Batch]:

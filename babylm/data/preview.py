@@ -1,8 +1,10 @@
 """A look at prepared text before training: its sizes, its cuts, and what it shares with the evaluation."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import regex
 from rich import box
 from rich.table import Table
 from tokenizers import Tokenizer
@@ -10,10 +12,12 @@ from tokenizers import Tokenizer
 from babylm.console import console, note, printable
 from babylm.corpus.sources import Source
 from babylm.data.overlap import find_verbatim
+from babylm.data.overview import MOST_ROWS
 from babylm.data.preparation import Prepared
 from babylm.data.store import SourceStats
+from babylm.tokenization.blocks import blocks
 from babylm.tokenization.folder import read_parts
-from babylm.tokenization.segmenter import Segmenter
+from babylm.tokenization.segmenter import MAX_CORE_LEN, Segmenter
 
 _SAMPLED_SOURCES = 8
 _SAMPLED_LINES = 2
@@ -37,8 +41,12 @@ def show_sizes(prepared: Prepared, shares: Sequence[float]) -> None:
         per_word = f"{tokens / max(words, 1):.2f}"
         table.add_row(printable(name), f"{lines:,}", f"{words:,}", f"{tokens:,}", per_word, share)
 
-    for source, share in zip(prepared.train.sources, shares, strict=True):
-        add(source.name, [source], f"{share:.1%}")
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for place, source in enumerate(trained := prepared.train.sources):
+        folder = source.name[: source.name.find("/") + 1]
+        groups[source.name if len(trained) <= MOST_ROWS else f"{folder}*"].append(place)
+    for name, places in groups.items():
+        add(name, [trained[place] for place in places], f"{sum(shares[place] for place in places):.1%}")
     table.add_section()
     add("Training", prepared.train.sources, f"{sum(shares):.1%}")
     add("Validation", prepared.valid.sources)
@@ -56,6 +64,18 @@ def show_cuts(prepared: Prepared, sources: Sequence[Source]) -> None:
         note(f"  {source.name}")
         for line in _samples(source):
             note(f"    {_marked(line, backend, segmenter)}")
+    if segmenter:
+        count = _count_too_long(sources, segmenter.letters)
+        note(f"\nWords of over {MAX_CORE_LEN} letters, which skip Morfessor: {count:,}")
+
+
+def _count_too_long(sources: Sequence[Source], letters: str) -> int:
+    """Words that are one run of letters, as Morfessor wants them, and only too long."""
+    letter = "A-Za-z" if letters == "ascii" else r"\p{L}\p{M}"
+    too_long = regex.compile(f"[^{letter}]*+[{letter}]{{{MAX_CORE_LEN + 1},}}+[^{letter}]*+")
+    lines = (line for source in sources for line in source.lines() if len(line) > MAX_CORE_LEN)
+    words = (word for block in blocks(lines) for word in " ".join(block.lines).split() if len(word) > MAX_CORE_LEN)
+    return sum(map(bool, map(too_long.fullmatch, words)))
 
 
 def _samples(source: Source) -> list[str]:

@@ -59,3 +59,15 @@ def test_half_a_download_is_never_taken_for_the_corpus(hub, tmp_path):
         load_corpus(CorpusSettings(NAMES[0]), tmp_path)
     hub.refused.clear()
     assert len(load_corpus(CorpusSettings(NAMES[0]), tmp_path).train) == 6
+
+
+def test_a_revision_pins_the_text_and_its_commit_is_known_without_the_network(hub, tmp_path):
+    hub.older[NAMES[0], "v1"] = "a" * 40, {"old.train": b"one\ntwo\n"}
+    for revision in ("v1", "a" * 40, "v1"):
+        hub.requests.clear()
+        corpus = load_corpus(CorpusSettings(NAMES[0], revision=revision), tmp_path)
+        assert (corpus.commit, corpus.train[0].name) == ("a" * 40, "old.train")
+    assert not hub.requests
+    assert load_corpus(CorpusSettings(NAMES[0]), tmp_path).commit.startswith("0123456789")
+    with pytest.raises(UserError, match=r"data\.revision=v9: .* no such branch"):
+        load_corpus(CorpusSettings(NAMES[0], revision="v9"), tmp_path)

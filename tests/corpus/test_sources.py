@@ -201,3 +201,64 @@ def test_real_text_keeps_every_word(name, load, real_data):
     expected = len((lzma.decompress(content) if name.endswith("xz") else content).decode().split())
     corpus = load(real_data / name)
     assert sum(len(line.split()) for line in lines_of(corpus.train + corpus.valid)) == expected
+
+
+def cut(folder, lines, sizes):
+    start = 0
+    for number, size in enumerate(sizes):
+        write(folder / f"{number}.txt", lines[start : start + size])
+        start += size
+    return folder
+
+
+@pytest.mark.parametrize("sizes", [[1] * 400, [3] * 300, [10] * 100, [95] * 20, [1000] + [4] * 250], ids=len)
+def test_the_held_out_part_has_its_size_however_the_corpus_is_cut(sizes, load, tmp_path):
+    lines = numbered(sum(sizes))
+    corpus = load(cut(tmp_path / "text", lines, sizes))
+    assert sorted(lines_of(corpus.train + corpus.valid)) == sorted(lines)
+    assert len("".join(lines_of(corpus.valid))) == pytest.approx(0.02 * len("".join(lines)), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("kept", "left_out"),
+    [
+        (["a.train"], ["a.dev", "b.test", "a copy.train", "get.sh", "dataset_info.json"]),
+        (["train_10M/a.txt"], ["dev/a.txt", "test/a.txt"]),
+        (["train-00000-of-00001.txt"], ["validation-00000-of-00001.txt"]),
+        (["a_train.txt", "the_test_of_time.txt"], ["a_dev.txt"]),
+        (["a.py", "b.py"], []),
+    ],
+)
+def test_other_splits_copies_and_strays_are_left_out_and_named(kept, left_out, load, tmp_path, capsys):
+    for name in kept + left_out:
+        write(tmp_path / "c" / name, numbered(20, name.replace(" copy", "")))
+    for train in (tmp_path / "c", tmp_path / "c" / "*"):
+        assert [scanned.path for scanned in load(train).train_files] == [tmp_path / "c" / name for name in kept]
+        warnings = capsys.readouterr().err
+        assert all(name in warnings for name in left_out) and bool(warnings) == bool(left_out)
+
+
+def test_a_file_that_is_named_is_read_and_a_doubtful_one_is_warned_of(load, tmp_path, capsys):
+    files = [write(tmp_path / "c" / name, numbered(20, name[0])) for name in ("a.txt", "a2.txt", "dev.txt")]
+    assert len(load(files).train) == 3 and "the same text more than once" in capsys.readouterr().err
+    assert len(load(tmp_path / "c").train) == 2 and "may be another split" in capsys.readouterr().err
+    assert [source.name for source in load(tmp_path / "c", valid=files[2]).train] == ["a.txt"]
+
+
+def test_one_folder_gives_each_key_its_own_split(load, tmp_path):
+    for split in ("train", "dev", "test"):
+        write(tmp_path / "c" / f"a.{split}", numbered(20, split))
+    corpus = load(tmp_path / "c", valid=tmp_path / "c")
+    assert [source.name for source in corpus.train + corpus.valid] == ["a.train", "a.dev"]
+
+
+def test_a_folder_that_exists_is_no_pattern_and_matches_are_shown(load, tmp_path, capsys):
+    write(tmp_path / "br[v2]" / "a.txt", numbered(20, "literal"))
+    write(tmp_path / "brv" / "a1.txt", numbered(20, "matched"))
+    assert load(tmp_path / "br[v2]/*.txt").train[0].name == "a.txt"
+    assert load(tmp_path / "br[v2]/*.txt", rules=1).train[0].name == "a1.txt"
+    with pytest.raises(UserError, match="does not exist"):
+        load(tmp_path / "br[v2]/a1.txt")
+    capsys.readouterr()
+    load(tmp_path / "brv/a[1].txt")
+    assert f"matches {tmp_path / 'brv/a1.txt'}" in capsys.readouterr().out
