@@ -5,8 +5,9 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from babylm.cli.command import command, library_call
-from babylm.console import note
+from babylm.console import note, warn
 from babylm.errors import UserError, require
+from babylm.files import require_writable
 from babylm.training.run_folder import RunFolder
 
 
@@ -41,11 +42,17 @@ def _export(
     file = RunFolder(file).checkpoint if file.is_dir() else file
     require(file.is_file(), f"checkpoint={checkpoint}: {file} does not exist. Give a .ckpt file or a run folder.")
     require(not output_dir.is_file(), f"output_dir={output_dir} is a file, not a folder.")
+    is_filled = output_dir.is_dir() and any(output_dir.iterdir())
+    if not is_filled:
+        # A filled folder is never written to. An export is drafted beside its place, and then renamed.
+        require_writable(output_dir, "output_dir")
+        require_writable(output_dir.resolve().parent, "the folder above output_dir")
 
     from babylm.models.own_code import require_trusted
-    from babylm.models.publishing import check_repository_name, push, write_new_export
+    from babylm.models.publishing import check_repository_name, has_code, push, require_vacant, write_new_export
     from babylm.training.checkpoint import read_checkpoint
 
+    require_vacant(output_dir)
     if push_to_hub is not None:
         check_repository_name(push_to_hub)
     content = read_checkpoint(file)
@@ -62,6 +69,12 @@ def _export(
         require_trusted(parts["blueprint"]["code"], run.path if run else file)
     write_new_export(output_dir, parts["blueprint"], parts["weights"], facts)
     note(f"The model of step {step:,} is in {output_dir}")
+    for key, name in {"output_dir": output_dir.resolve().name, "push_to_hub": push_to_hub or ""}.items():
+        if "." in name and has_code(output_dir):
+            warn(
+                f"{key}: {name} has a dot in its name. transformers 4, which the challenge's scorer uses, cannot "
+                f"load this model's code from there. Name it {name.replace('.', '_')} instead."
+            )
     if push_to_hub is not None:
         push(push_to_hub, output_dir, run.milestones if run else None, private=private)
     return output_dir

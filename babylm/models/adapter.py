@@ -45,7 +45,10 @@ class Adapter(LanguageModel):
         if attention_mask is not None:
             input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)
             positions = moved_to[positions]
-        # Causal attention never reaches padding that comes last.
+            if self.causal:
+                # transformers warns when it finds the padding id without a mask.
+                input_ids = torch.where(attention_mask == 0, input_ids[:, :1], input_ids)
+        # Causal attention never reaches padding that comes last, and is faster without a mask.
         inputs = {"input_ids": input_ids, "attention_mask": None if self.causal else attention_mask}
         body = self._body()
         if not self.narrows or is_altered(self.pretrained):

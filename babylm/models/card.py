@@ -20,7 +20,7 @@ _USES = {
 }
 
 
-def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
+def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any], max_length: int | None = None) -> str:
     backend, config = model_config["babylm_backend"], facts.get("config", {})
     ours = model_config["model_type"] == GPT_BERT or "babylm_code" in model_config
     header = {"library_name": "transformers", "pipeline_tag": _USES[backend][0], "tags": ["babylm"]}
@@ -35,6 +35,8 @@ def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any]) -> str
         _scores(facts, backend),
         "## Use",
         _usage(backend, ours),
+        "## Fine-tuning",
+        _fine_tuning(model_config, max_length),
         "## Limits",
         "This is a research model that has seen little text. It repeats the errors and biases of its corpus.",
         "## Settings",
@@ -101,6 +103,29 @@ def _usage(backend: str, ours: bool) -> str:
     if backend == "mntp":
         notes += " The logits at position i − 1 predict a mask at position i."
     return f"{_fenced('python', chr(10).join(lines))}\n\n{notes}"
+
+
+def _fine_tuning(model_config: Mapping[str, Any], max_length: int | None) -> str:
+    causal = model_config["babylm_backend"] == "causal"
+    token = "the last real token, the only one that has seen the whole text" if causal else "the first token"
+    classes = model_config.get("auto_map")
+    if classes is None or "AutoModelForSequenceClassification" in classes:
+        pooling = f"Pooling: classify from {token}. `AutoModelForSequenceClassification` does so."
+    else:
+        pooling = f"Pooling: this export has no sequence classifier. One of your own should read {token}."
+    notes = [
+        'Padding: on the right (`padding_side="right"`, the default), and always with the `attention_mask`.'
+        + ' To generate for a batch, set `padding_side="left"`.' * _generates(model_config),
+        pooling,
+    ]
+    if max_length:
+        notes.append(f"Length: `truncation=True` keeps {max_length:,} tokens. Pass `max_length` for another number.")
+    return "\n".join(f"- {line}" for line in notes)
+
+
+def _generates(model_config: Mapping[str, Any]) -> bool:
+    backend = model_config["babylm_backend"]
+    return backend == "causal" or (backend == "mntp" and "AutoModelForCausalLM" in model_config.get("auto_map", {}))
 
 
 def _settings(config: Mapping[str, Any]) -> str:

@@ -35,13 +35,16 @@ from babylm.models.loading import (
 from babylm.models.own_code import all_files, own_name
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.models.recipes import own_code
+from babylm.tokenization.code_isolation import write_loader
 from babylm.tokenization.loading import load_tokenizer
+from babylm.tokenization.tokenization_babylm import AUTO_MAP, write_code
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 _PROBE = "The unhappiest children weren't walking home.  Café, 42!"
 _MODELING, _PIPELINE = "modeling_gpt_bert", "pipeline_fill_mask"
+_USUAL_LENGTH = 512
 
 
 def blueprint(model: LanguageModel, tokenizer_folder: Path, backend: str) -> dict[str, Any]:
@@ -68,7 +71,7 @@ def blueprint(model: LanguageModel, tokenizer_folder: Path, backend: str) -> dic
         "backend": backend,
         "config": config,
         "tokenizer": texts,
-        "probe": {"text": _PROBE, "ids": list(tokenizer(_PROBE)["input_ids"])},
+        "probe": {"text": _PROBE, "ids": list(tokenizer(_PROBE, verbose=False)["input_ids"])},
     }
 
 
@@ -140,9 +143,7 @@ def write_export(
     model = materialise(blueprint, {name: weight.cpu() for name, weight in weights.items()})
     with atomic_folder(Path(folder)) as draft, torch.random.fork_rng(devices=[]), quiet_transformers():
         _save(draft, blueprint, model)
-        for name, text in blueprint["tokenizer"].items():
-            require(Path(name).name == name, f"The checkpoint names a file outside the export: {name}.")
-            write_text(draft / name, text)
+        _save_tokenizer(draft, blueprint["tokenizer"], _max_length(model, facts))
         write_card(draft, facts)
         _verify(draft, blueprint, model, live)
 
@@ -160,39 +161,64 @@ def _save(folder: Path, blueprint: Mapping[str, Any], model: "PreTrainedModel") 
         shutil.copymode(folder / "config.json", file)
 
 
+def _save_tokenizer(folder: Path, files: Mapping[str, str], max_length: int) -> None:
+    for name, text in files.items():
+        require(Path(name).name == name, f"The checkpoint names a file outside the export: {name}.")
+        write_text(folder / name, text)
+    # Only here: the cached tokenizer serves runs of any length.
+    config = json.loads(files["tokenizer_config.json"]) | {"model_max_length": max_length, "padding_side": "right"}
+    if "auto_map" in config:
+        # As with the model, an older checkpoint gets the installed code.
+        write_code(folder)
+        config["auto_map"] = AUTO_MAP
+    write_json(folder / "tokenizer_config.json", config)
+
+
+def _max_length(model: "PreTrainedModel", facts: Mapping[str, Any]) -> int:
+    """The rows of training. A model may take longer ones, but has learnt nothing about their positions."""
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    return facts.get("config", {}).get("data", {}).get("max_seq_len") or (
+        limit if 0 < limit < _USUAL_LENGTH else _USUAL_LENGTH
+    )
+
+
 def write_card(folder: Path, facts: Mapping[str, Any]) -> None:
     """`facts` is a run's summary, or the part known so far, with its resolved settings under "config"."""
-    write_text(Path(folder) / "README.md", model_card(read_json(Path(folder) / "config.json"), facts))
+    model, tokenizer = (read_json(Path(folder) / name) for name in ("config.json", "tokenizer_config.json"))
+    write_text(Path(folder) / "README.md", model_card(model, facts, tokenizer.get("model_max_length")))
 
 
 def _attach_code(folder: Path, blueprint: Mapping[str, Any]) -> dict[str, Any]:
     """Write the model's code into `folder`, and return the entries of config.json that point to it."""
     backend, code = blueprint["backend"], blueprint.get("code")
-    entries: dict[str, Any]
+    entries: dict[str, Any] = {}
     if code:
-        for stem, text in all_files(code).items():
-            write_text(folder / f"{stem}.py", text)
-        auto_map = {auto: f"{ENTRY}.{own_name(auto)}" for auto in ["AutoConfig", *code["recipe"]["models"]]}
-        entries = {"auto_map": auto_map, "babylm_code": {"recipe": code["recipe"], "files": list(code["files"])}}
-        modules = []
+        files = all_files(code)
+        classes = {auto: own_name(auto) for auto in ["AutoConfig", *code["recipe"]["models"]]}
+        entries["babylm_code"] = {"recipe": code["recipe"], "files": list(code["files"])}
     else:
+        files = _shipped(_MODELING, "fast_ops", "shared_ops")
         heads = ["ForSequenceClassification", "ForTokenClassification"]
         heads += [] if backend == "rtd" else ["ForMaskedLM", "ForCausalLM"]
         classes = {"AutoConfig": "GptBertConfig", "AutoModel": "GptBertModel"}
         classes |= {f"AutoModel{head}": f"GptBert{head}" for head in heads}
-        entries = {"auto_map": {auto: f"{_MODELING}.{name}" for auto, name in classes.items()}}
-        modules = [_MODELING, "fast_ops", "shared_ops"]
+    entries["auto_map"] = _write_modules(folder, files, ENTRY if code else _MODELING, classes)
     if backend == "mntp":
-        pipeline = {
-            "impl": f"{_PIPELINE}.NextTokenFillMaskPipeline",
-            "pt": ["AutoModelForMaskedLM"],
-            "tf": [],
-        }
-        entries["custom_pipelines"] = {"fill-mask": pipeline}
-        modules.append(_PIPELINE)
-    for module in modules:
-        shutil.copyfile(Path(__file__).with_name(f"{module}.py"), folder / f"{module}.py")
+        pipeline = _write_modules(folder, _shipped(_PIPELINE), _PIPELINE, {"impl": "NextTokenFillMaskPipeline"})
+        entries["custom_pipelines"] = {"fill-mask": {**pipeline, "pt": ["AutoModelForMaskedLM"], "tf": []}}
     return entries
+
+
+def _shipped(*stems: str) -> dict[str, str]:
+    return {stem: Path(__file__).with_name(f"{stem}.py").read_text("utf-8") for stem in stems}
+
+
+def _write_modules(folder: Path, files: Mapping[str, str], main: str, classes: Mapping[str, str]) -> dict[str, str]:
+    """Write `files` and a loader for the `classes` of `main`. Returns the classes as config.json names them."""
+    for stem, text in files.items():
+        write_text(folder / f"{stem}.py", text)
+    loader, _ = write_loader(folder, main, classes.values(), files)
+    return {key: f"{loader.stem}.{name}" for key, name in classes.items()}
 
 
 def _with_older_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -213,7 +239,7 @@ def _with_older_rope_keys(config: dict[str, Any]) -> dict[str, Any]:
 
 def _verify(folder: Path, blueprint: Mapping[str, Any], saved: "PreTrainedModel", live: LanguageModel | None) -> None:
     probe = blueprint["probe"]
-    if list(load_tokenizer(folder)(probe["text"])["input_ids"]) != probe["ids"]:
+    if list(load_tokenizer(folder)(probe["text"], verbose=False)["input_ids"]) != probe["ids"]:
         raise RuntimeError("The exported tokenizer gives other ids than the one used in training.")
     kind, *others = _kinds(blueprint)
     loaded = load_model(folder, kind, trust_remote_code=True)

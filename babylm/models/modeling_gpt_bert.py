@@ -62,6 +62,10 @@ def _norm(hidden: Tensor) -> Tensor:
     return F.layer_norm(hidden, hidden.shape[-1:], eps=_EPSILON)
 
 
+def _call(block: nn.Module, *inputs: Any) -> Tensor:
+    return block(*inputs)
+
+
 def relative_buckets(distance: Tensor) -> Tensor:
     """The row of the position table for each distance, query minus key."""
     size = distance.abs().clamp(max=_FARTHEST)
@@ -206,6 +210,7 @@ class Head(nn.Module):
 class GptBertPreTrainedModel(PreTrainedModel):
     config_class = GptBertConfig
     base_model_prefix = "model"
+    supports_gradient_checkpointing = True
 
     def _init_weights(self, module: nn.Module) -> None:
         # Only torch.nn.init is used: transformers 5 stops it from touching weights that it has loaded.
@@ -228,6 +233,8 @@ class GptBertPreTrainedModel(PreTrainedModel):
 
 
 class GptBertModel(GptBertPreTrainedModel):
+    gradient_checkpointing = False
+
     def __init__(self, config: GptBertConfig) -> None:
         super().__init__(config)
         self.embedding = nn.Embedding(config.vocab_size, config.hidden_size)
@@ -260,13 +267,16 @@ class GptBertModel(GptBertPreTrainedModel):
         table = self.position_norm(self.positions.weight)
         hidden = self.dropout(_norm(embedded))
         sums, outputs = WeightedSums(hidden, 2 * len(self.layers) + 1), [hidden]
+        # Block by block, because the sums between them fill one tensor. A cache would get each key twice.
+        recomputes = self.gradient_checkpointing and self.training and cache is None
+        run: Any = self._gradient_checkpointing_func if recomputes else _call
         for layer in self.layers:
             wanted = only if layer is self.layers[-1] else None
             if wanted is not None:
                 sums.keep(wanted)
-            attended = layer.attention(hidden, table, pairs, cache, wanted)
+            attended = run(layer.attention, hidden, table, pairs, cache, wanted)
             hidden = sums.add(select(hidden, wanted) + attended, layer.attention_blend.weight)
-            hidden = sums.add(hidden + layer.feed_forward(hidden), layer.feed_forward_blend.weight)
+            hidden = sums.add(hidden + run(layer.feed_forward, hidden), layer.feed_forward_blend.weight)
             outputs.append(hidden)
         return outputs
 

@@ -5,11 +5,14 @@ Exports carry this file, so it imports nothing from babylm.
 
 import ast
 import inspect
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import GenerationMixin, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import (
     BaseModelOutput,
@@ -59,6 +62,7 @@ class PlainConfig(PretrainedConfig):
 class PlainPreTrainedModel(PreTrainedModel):
     config_class = PlainConfig
     base_model_prefix = "model"
+    supports_gradient_checkpointing = True
 
     def _init_weights(self, module: nn.Module) -> None:
         """Every module keeps the values that its constructor gave it."""
@@ -69,6 +73,8 @@ class PlainPreTrainedModel(PreTrainedModel):
 
 
 class PlainModel(PlainPreTrainedModel):
+    gradient_checkpointing = False
+
     def __init__(self, config: PlainConfig) -> None:
         super().__init__(config)
         network_class = config.own_classes["network"]
@@ -96,7 +102,8 @@ class PlainModel(PlainPreTrainedModel):
             causal = torch.full(input_ids.shape[:1], causal, device=input_ids.device)
         if self._takes_causal:
             options["causal"] = causal
-        return self.network(input_ids, **options)
+        with _recomputing(self.network) if self.gradient_checkpointing and self.training else nullcontext():
+            return self.network(input_ids, **options)
 
     def run(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None = None
@@ -155,6 +162,31 @@ class PlainModel(PlainPreTrainedModel):
     ) -> Any:
         hidden = self.everywhere(input_ids, attention_mask, self.config.is_decoder)[1]
         return as_asked(BaseModelOutput(hidden, (hidden,) if output_hidden_states else None), return_dict)
+
+
+@contextmanager
+def _recomputing(network: nn.Module) -> Iterator[None]:
+    """Gradient checkpointing for a network that knows nothing of it."""
+    blocks = [block for block in dict.fromkeys(_layers(network)) if "forward" not in vars(block)]
+    for block in blocks:
+        # The reentrant kind would lose the gradients of a block that takes ids, or tensors by keyword.
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for block in blocks:
+            del block.forward
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """The items of the outermost lists of modules, and the parts beside such lists. Each has weights."""
+    lists = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+    for child in module.children():
+        is_item = isinstance(module, lists) and not isinstance(child, nn.ModuleList | nn.ModuleDict)
+        if not is_item and any(isinstance(part, lists) for part in child.modules()):
+            yield from _layers(child)
+        elif next(child.parameters(), None) is not None:
+            yield child
 
 
 def _at(values: Tensor, positions: Tensor | None) -> Tensor:

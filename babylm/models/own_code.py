@@ -81,7 +81,7 @@ def all_files(code: Mapping[str, Any]) -> dict[str, str]:
     named = {file_stem(each.partition(":")[0]) for each in _references(recipe)} | {"portable"}
     while missing := named.union(*map(siblings, files.values())) & set(SHIPPED) - set(files):
         files |= {stem: Path(__file__).with_name(f"{stem}.py").read_text("utf-8") for stem in missing}
-    return files | {ENTRY: _entry(recipe, sorted(code["files"]), sorted(files))}
+    return files | {ENTRY: _entry(recipe)}
 
 
 def run_code(code: Mapping[str, Any]) -> Any:
@@ -136,7 +136,7 @@ def _check(recipe: Mapping[str, Any], stems: Any) -> None:
     require(not {*SHIPPED, ENTRY} & set(stems), "The model's code takes the name of one of babylm's files.")
 
 
-def _entry(recipe: Mapping[str, Any], own: list[str], stems: list[str]) -> str:
+def _entry(recipe: Mapping[str, Any]) -> str:
     names: dict[str, str] = {}
     imports = []
     for each in _references(recipe):
@@ -147,11 +147,8 @@ def _entry(recipe: Mapping[str, Any], own: list[str], stems: list[str]) -> str:
     own_classes = ", ".join(f"{str(role)!r}: {names[each]}" for role, each in sorted(recipe["own_classes"].items()))
     lines = [
         '"""The classes that transformers loads for this model."""\n',
-        "from .portable import Portable, forget\n",
-        f"forget(__package__, {own})\n",
+        "from .portable import Portable",
         *imports,
-        "\nif False:  # transformers 4 copies only the files that this one names",
-        *(f"    from .{stem} import __name__" for stem in stems),
         f"\n\nclass OwnConfig({names[recipe['config']]}):",
         f"    model_type = {str(recipe['model_type'])!r}",
         f"    own_classes = {{{own_classes}}}\n",

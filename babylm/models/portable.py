@@ -3,8 +3,6 @@
 Exports carry this file, so it imports nothing from babylm.
 """
 
-import sys
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -69,10 +67,3 @@ def _take_body(model: Any, body: nn.Module) -> None:
         vars(model).update(vars(body))
     else:
         setattr(model, model.base_model_prefix, body)
-
-
-def forget(package: str, modules: Iterable[str]) -> None:
-    """transformers 4 keeps the code of all folders of one name in one package, where another export's may linger."""
-    for module in modules:
-        sys.modules.pop(f"{package}.{module}", None)
-        vars(sys.modules[package]).pop(module, None)

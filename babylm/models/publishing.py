@@ -16,6 +16,17 @@ from babylm.hub import is_hub_id
 from babylm.models.export import write_export
 from babylm.models.loading import is_our_export
 
+_TAKEN = "output_dir={} holds other content, which was left as it is. Choose a new or empty folder."
+
+
+def require_vacant(folder: Path) -> None:
+    """Refuse a folder that holds anything but an export. Whether that is the same one shows only later."""
+    require(not (folder.exists() and any(folder.iterdir())) or is_our_export(folder), _TAKEN.format(folder))
+
+
+def has_code(export: Path) -> bool:
+    return any(export.glob("*.py"))
+
 
 def write_new_export(
     folder: Path, blueprint: Mapping[str, Any], weights: Mapping[str, Tensor], facts: Mapping[str, Any]
@@ -24,13 +35,12 @@ def write_new_export(
     if not (folder.exists() and any(folder.iterdir())):
         write_export(folder.resolve(), blueprint, weights, facts)
         return
-    taken = f"output_dir={folder} holds other content, which was left as it is. Choose a new or empty folder."
-    require(is_our_export(folder), taken)
+    require_vacant(folder)
     with tempfile.TemporaryDirectory() as scratch:
         fresh = Path(scratch, "export")
         write_export(fresh, blueprint, weights, facts)
         # The card may have been edited before an upload.
-        require(_digests(fresh) == _digests(folder), taken)
+        require(_digests(fresh) == _digests(folder), _TAKEN.format(folder))
 
 
 def _files(folder: Path) -> list[Path]:

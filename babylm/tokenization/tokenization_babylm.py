@@ -2,18 +2,28 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
+from .code_isolation import write_loader
 from .segmenter import SEGMENTER_FILE, Segmenter
+from .word_numbers import WholeWords
 
-_CODE = ("tokenization_babylm.py", "segmenter.py")
+_CODE = ("tokenization_babylm", "segmenter", "word_numbers")
+AUTO_MAP = {"AutoTokenizer": [None, "load_tokenization_babylm.BabyLMTokenizerFast"]}
 # transformers 5 writes these, and they describe one load rather than the tokenizer.
 _TRANSIENT_KEYS = ("backend", "is_local", "local_files_only", "morfessor_file")
+
+
+def write_code(folder: Path) -> list[Path]:
+    """Write the files that `AUTO_MAP` needs, and return them."""
+    files = [shutil.copyfile(Path(__file__).with_name(f"{stem}.py"), folder / f"{stem}.py") for stem in _CODE]
+    return files + write_loader(folder, _CODE[0], ["BabyLMTokenizerFast"], _CODE)
 
 
 class BabyLMTokenizerFast(PreTrainedTokenizerFast):
@@ -41,6 +51,36 @@ class BabyLMTokenizerFast(PreTrainedTokenizerFast):
         if self.segmenter:
             self._plain_steps = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
             self.segmenter.attach(self._tokenizer)
+
+    def _batch_encode_plus(self, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> Any:
+        """All encoding passes through here in transformers 4."""
+        output = super()._batch_encode_plus(batch_text_or_text_pairs, *args, **options)
+        return self._with_whole_words(output, batch_text_or_text_pairs, options)
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, *args: Any, **options: Any) -> Any:
+        """And through here in transformers 5."""
+        output = super()._encode_plus(text, text_pair, *args, **options)
+        if isinstance(text, str):
+            return self._with_whole_words(output, [(text, text_pair) if text_pair else text], options)
+        return self._with_whole_words(output, list(zip(text, text_pair, strict=False)) if text_pair else text, options)
+
+    def _with_whole_words(self, output: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+        if not self.segmenter or options.get("is_split_into_words") or isinstance(output.encodings, WholeWords):
+            return output
+        specials_are_text = self._tokenizer.encode_special_tokens
+
+        def uncut() -> Tokenizer:
+            plain = Tokenizer(self._tokenizer.model)
+            for name, step in zip(("normalizer", "pre_tokenizer"), self._plain_steps, strict=True):
+                if step is not None:
+                    setattr(plain, name, step)
+            plain.add_tokens(list(self._tokenizer.get_added_tokens_decoder().values()))
+            plain.encode_special_tokens = specials_are_text
+            return plain
+
+        rows = output.get("overflow_to_sample_mapping", range(len(inputs)))
+        output._encodings = WholeWords(output.encodings, [inputs[int(row)] for row in rows], uncut)
+        return output
 
     @contextmanager
     def _serialisable(self) -> Iterator[None]:
@@ -75,11 +115,9 @@ class BabyLMTokenizerFast(PreTrainedTokenizerFast):
             config["additional_special_tokens"] = config.pop("extra_special_tokens")
         if self.segmenter:
             config["tokenizer_class"] = "BabyLMTokenizerFast"
-            config["auto_map"] = {"AutoTokenizer": [None, "tokenization_babylm.BabyLMTokenizerFast"]}
-            self.segmenter.save(folder / f"{prefix}{SEGMENTER_FILE}")
-            for name in _CODE:
-                shutil.copyfile(Path(__file__).with_name(name), folder / name)
-            file_names += tuple(str(folder / name) for name in (f"{prefix}{SEGMENTER_FILE}", *_CODE))
+            config["auto_map"] = AUTO_MAP
+            self.segmenter.save(lexicon := folder / f"{prefix}{SEGMENTER_FILE}")
+            file_names += tuple(map(str, [lexicon, *write_code(folder)]))
         else:
             config["tokenizer_class"] = "PreTrainedTokenizerFast"
         config_file.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -6,6 +6,8 @@ python as_a_user.py FOLDER reads FOLDER/request.json and writes FOLDER/answer.js
 import copy
 import functools
 import json
+import pickle
+import shutil
 import sys
 import traceback
 from pathlib import Path
@@ -83,12 +85,68 @@ def fill_mask(path, request):
     return {"token": best["token"], "score": best["score"]}
 
 
+def words(path, request):
+    tokenizer, texts = shared("AutoTokenizer", path), request["texts"]
+    return {
+        "words": tokenizer(texts).word_ids(2),
+        "kept": len(tokenizer("the dog " * 300, truncation=True)["input_ids"]),
+        "side": tokenizer.padding_side,
+    }
+
+
+def recompute(path, request):
+    """The gradients, with dropout, and the bytes that are kept for them: without checkpointing, and with it."""
+    model = load(request["heads"][0], path).train()
+    batch = shared("AutoTokenizer", path)(request["texts"], padding=True, return_tensors="pt")
+    gradients, kept = [], []
+
+    def keep(tensor):
+        kept[-1] += tensor.nbytes
+        return tensor
+
+    for enable in (lambda: None, model.gradient_checkpointing_enable):
+        enable()
+        model.zero_grad()
+        torch.manual_seed(0)
+        kept.append(0)
+        with torch.enable_grad():
+            with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+                loss = model(**batch, labels=batch["input_ids"] % 2).loss
+            loss.backward()
+        gradients.append(torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None]))
+    moved = (gradients[0] - gradients[1]).abs().max() / gradients[0].abs().max()
+    return {"moved": float(moved), "kept": kept[1] / kept[0]}
+
+
+def side_by_side(path, request):
+    """Load a copy, then one of the same name with other code, and last the first again from what it saves."""
+    first, second = (shutil.copytree(path, f"{path}_{transformers.__version__}/{each}/model") for each in "AB")
+    for name, (old, new) in request["edits"].items():
+        Path(second, name).write_text(Path(second, name).read_text().replace(old, new))
+    head, text = request["heads"][0], request["texts"][2]
+
+    def parts(folder):
+        return load("AutoTokenizer", folder), load(head, folder)
+
+    def use(tokenizer, model):
+        ids = tokenizer(text)["input_ids"]
+        return {"ids": ids, "logits": model(input_ids=torch.arange(5, 15)[None]).logits[0, -1].tolist()}
+
+    loaded = parts(first)
+    before, other = use(*loaded), use(*parts(second))
+    after = [use(*loaded), use(*pickle.loads(pickle.dumps(loaded)))]
+    for part in loaded:
+        part.save_pretrained(saved := f"{first}_saved/model")
+    return {"before": before, "other": other, "after": [*after, use(*parts(saved)), use(*parts(first))]}
+
+
 def main(folder):
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     answer = {"version": transformers.__version__}
     for name, request in json.loads((folder / "request.json").read_text()).items():
-        uses = [encode, logits, fine_tune]
+        uses = [encode, logits, fine_tune, words]
+        uses += [recompute] * request["recompute"] + [side_by_side] * bool(request["edits"])
         uses += [generate] * ("AutoModelForCausalLM" in request["heads"])
         uses += [fill_mask] * ("AutoModelForMaskedLM" in request["heads"])
         for use in uses:

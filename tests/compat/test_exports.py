@@ -36,6 +36,13 @@ EXPORTS |= {
 }
 UNSEEN = ["Unlocking  the Café's repainted door, 42 times!", "Players replayed."]
 MASKED_TEXT = "The children are<mask> at home."
+RECOMPUTED = ["hybrid", "detector", "gpt2", "lstm", "plain", "block", "subclass"]
+# What stands for another release. The tokenizer's edit puts a space at each cut.
+SPACED = {"segmenter.py": ('boundary == "space"', 'boundary != "space"')}
+EDITS = {
+    "hybrid": SPACED | {"modeling_gpt_bert.py": ("_EPSILON = 1e-5", "_EPSILON = 1e-1")},
+    "block": SPACED | {"fast_ops.py": ("states[0] * weights[0]", "states[0] * 2")},
+}
 
 
 def with_head(head):
@@ -46,15 +53,17 @@ def with_head(head):
 def exports(tmp_path_factory):
     """The folder of all exports, and what training knows about each."""
     folder, known, requests = tmp_path_factory.mktemp("exports"), {}, {}
+    facts = {"config": {"data": {"max_seq_len": 48}}}
     by_recipe = {recipe: prepared_text(folder, recipe) for recipe in (Bpe, MorfessorBpe)}
     for name, (option, backend, heads, changes) in EXPORTS.items():
         corpus, prepared = by_recipe[Bpe if name.endswith("_bpe") else MorfessorBpe]
         texts = [next(corpus.train[0].lines()), *UNSEEN]
-        model = exported(folder / name, prepared, option, backend, **changes).requires_grad_(False)
+        model = exported(folder / name, prepared, option, backend, facts, **changes).requires_grad_(False)
         tokenizer = load_tokenizer(prepared.tokenizer_folder)
         encoded = tokenizer(texts, return_offsets_mapping=True)
         known[name] = SimpleNamespace(model=model, store=prepared.train, tokenizer=tokenizer, encoded=encoded)
         requests[name] = {"texts": texts, "masked": MASKED_TEXT, "heads": heads, "ours": option == "tiny"}
+        requests[name] |= {"recompute": name in RECOMPUTED, "edits": EDITS.get(name)}
     (folder / "request.json").write_text(json.dumps(requests))
     return folder, known
 
@@ -112,6 +121,26 @@ def test_the_headless_model_is_the_trained_one_and_a_classifier_learns_and_saves
     # GPT-2 counts its positions from the first slot, padding or not.
     if not name.startswith("gpt2"):
         torch.testing.assert_close(torch.tensor(found["left"]), torch.tensor(found["right"]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_the_tokenizer_numbers_whole_words_and_truncates_to_the_rows_of_training(answer, live, name):
+    # "Players replayed." has words that end at these characters.
+    expected = [None, *(sum(end > stop for stop in (7, 16)) for _, end in live.encoded["offset_mapping"][2][1:])]
+    assert answer(name, "words") == {"words": expected, "kept": 48, "side": "right"}
+
+
+@pytest.mark.parametrize("name", RECOMPUTED)
+def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients(answer, name):
+    found = answer(name, "recompute")
+    assert found["moved"] < 1e-5 and found["kept"] < 0.7
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_two_releases_in_folders_of_one_name_each_keep_their_code(answer, name):
+    found = answer(name, "side_by_side")
+    assert all(found["other"][part] != found["before"][part] for part in ("ids", "logits"))
+    assert found["after"] == [found["before"]] * 4
 
 
 @with_head(CAUSAL)

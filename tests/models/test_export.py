@@ -8,6 +8,7 @@ import yaml
 from babylm.errors import UserError
 from babylm.models.export import blueprint, materialise, write_card, write_export
 from babylm.models.loading import is_our_export, load_model
+from babylm.tokenization.folder import tokenizer_fingerprint
 from tests.models.helpers import exported, small_model, token_ids
 
 
@@ -119,3 +120,22 @@ def test_a_class_that_an_export_could_not_load_is_refused_before_training(prepar
     model.pretrained.__class__ = type("HomeMade", (type(model.pretrained),), {})
     with pytest.raises(UserError, match="HomeMade cannot be exported"):
         blueprint(model, prepared.tokenizer_folder, "causal")
+
+
+@pytest.mark.parametrize(("backend", "token"), [("causal", "the last real token"), ("mlm", "the first token")])
+def test_the_card_names_length_padding_and_pooling_and_the_tokenizer_keeps_its_fingerprint(
+    tmp_path, prepared, backend, token
+):
+    exported(tmp_path, prepared, "tiny", backend, {"config": {"data": {"max_seq_len": 48}}})
+    card = (tmp_path / "README.md").read_text()
+    assert all(part in card for part in ("keeps 48 tokens", 'padding_side="right"', f"classify from {token}"))
+    assert tokenizer_fingerprint(tmp_path) == tokenizer_fingerprint(prepared.tokenizer_folder)
+
+
+def test_a_causal_native_model_is_never_shown_padding_without_a_mask(monkeypatch):
+    model, ids, seen = small_model("gpt2", causal=True), token_ids(), []
+    monkeypatch.setattr(model.pretrained.base_model, "warn_if_padding_and_no_attention_mask", lambda *x: seen.append(x))
+    ids[0, -3:] = model.pretrained.config.pad_token_id
+    model(ids, ids != model.pretrained.config.pad_token_id, True, None)
+    ((shown, mask),) = seen
+    assert mask is not None or model.pretrained.config.pad_token_id not in shown

@@ -105,3 +105,17 @@ def test_a_wrong_token_or_name_gets_its_remedy(finished, tmp_path, hub, monkeypa
     monkeypatch.setenv("HF_TOKEN", "hf_wrong")
     with pytest.raises(UserError, match="hf auth login"):
         export(finished, tmp_path / "out", "team/model")
+
+
+def test_a_dot_in_the_name_of_a_folder_with_code_draws_a_warning(finished, tmp_path, capsys):
+    export(finished, tmp_path / "v1.0/plain")
+    assert "dot" not in capsys.readouterr().err
+    export(finished, tmp_path / "my-v1.0")
+    assert "Name it my-v1_0" in capsys.readouterr().err
+
+
+def test_the_output_folder_is_checked_before_the_checkpoint_is_read(tmp_path):
+    (tmp_path / "damaged.ckpt").touch()
+    for folder, cause in [(tmp_path / "damaged.ckpt/out", "is a file, not a folder"), (tmp_path, "other content")]:
+        with pytest.raises(UserError, match=f"output_dir=.*{cause}"):
+            export(tmp_path / "damaged.ckpt", folder)

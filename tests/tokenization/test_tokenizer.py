@@ -85,6 +85,27 @@ def test_offsets_refer_to_the_raw_text(tokenizers, name):
     assert [text[start:end] for start, end in offsets] == ["", "walk", "ing", " café", " jump", "ed"]
 
 
+@pytest.mark.parametrize("name", ["split", "space"])
+def test_the_morphs_of_a_word_share_its_number_in_every_kind_of_call(tokenizers, name):
+    tokenizer, text = tokenizers[name], "walking café jumped"
+    single = tokenizer(text)
+    assert single.word_ids() == [None, 0, 0, 1, 2, 2] == tokenizer(text.split(), is_split_into_words=True).word_ids()
+    assert (tuple(single.word_to_chars(0)), tuple(single.word_to_tokens(2))) == ((0, 7), (4, 6))
+    assert tokenizer("walking <mask> jumped").word_ids() == [None, 0, 0, 1, 2, 2]
+    pairs = tokenizer(["jumped", text], [text, "walking"], padding="max_length", max_length=10, padding_side="left")
+    assert pickle.loads(pickle.dumps(pairs)).word_ids(0) == [None, None, 0, 0, None, 0, 0, 1, 2, 2]
+    assert pairs.word_ids(1) == [None, None, 0, 0, 1, 2, 2, None, 0, 0]
+    windows = tokenizer(["jumped", text], truncation=True, max_length=4, return_overflowing_tokens=True)
+    assert [each.word_ids for each in windows.encodings] == [[None, 0, 0], [None, 0, 0, 1], [None, 2, 2]]
+
+
+@pytest.mark.parametrize("name", ["split", "space"])
+@given(text=TEXTS)
+def test_morfessor_changes_no_word_of_plain_bpe(tokenizers, name, text):
+    ours, plain = (set(tokenizers[each](text).word_ids()) for each in (name, "bpe"))
+    assert ours == plain
+
+
 def test_boundary_space_puts_a_space_at_each_cut(tokenizers):
     tokenizer = tokenizers["space"]
     assert tokenizer.decode(tokenizer('"Walking," jumped').input_ids[1:]) == '"Walk ing," jump ed'
