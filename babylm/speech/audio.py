@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from babylm.speech.features import MEL_BINS, SAMPLE_RATE, log_mel, normalised
+from babylm.speech.features import MEL_BINS, SAMPLE_RATE, frames_in, log_mel, normalised
 from babylm.speech.manifest import Recording
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".npy")
@@ -41,18 +41,32 @@ def read_bytes(recording: Recording) -> bytes:
 
 def read_features(recording: Recording, rate_limit: int = SAMPLE_RATE) -> tuple[np.ndarray, int]:
     """Features [frames, 80], and the sample rate whose bands they can hold."""
+    values, rate = _decoded(recording)
+    if rate is None:
+        return normalised(values), SAMPLE_RATE
+    return normalised(log_mel(values.mean(axis=1), rate, rate_limit)), min(rate, rate_limit)
+
+
+def count_frames(recording: Recording) -> int:
+    """Finds all that `read_features` would find wrong, in a small part of its time."""
+    values, rate = _decoded(recording)
+    return len(values) if rate is None else frames_in(len(values), rate)
+
+
+def _decoded(recording: Recording) -> tuple[np.ndarray, int | None]:
+    """Samples [n, channels] and their rate, or stored features and None."""
     content = read_bytes(recording)
     if not content:
         raise BadAudio("is empty")
     if content.startswith(np.lib.format.MAGIC_PREFIX):
-        return normalised(_stored_features(content)), SAMPLE_RATE
+        return _stored_features(content), None
     try:
         samples, rate = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)
     except (soundfile.SoundFileError, ValueError, MemoryError) as error:
         reason = getattr(error, "error_string", str(error)).rstrip(".")
         raise BadAudio(f"is not readable as WAV, FLAC, MP3, OGG or .npy ({reason})") from None
     _require_numbers(samples)
-    return normalised(log_mel(samples.mean(axis=1), rate, rate_limit)), min(rate, rate_limit)
+    return samples, rate
 
 
 def _stored_features(content: bytes) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Readers for fairseq's dictionaries, binarised text and data config."""
 
 import struct
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,29 @@ class DataConfig:
     tgt_dict: Path | None = None
     src_sentencepiece: Path | None = None
     tgt_sentencepiece: Path | None = None
+
+
+_ENTRIES = {
+    "audio_root": "audio_root",
+    "src_dict": "src_vocab_filename",
+    "tgt_dict": "vocab_filename",
+    "src_sentencepiece": "src_bpe_tokenizer.sentencepiece_model",
+    "tgt_sentencepiece": "bpe_tokenizer.sentencepiece_model",
+}
+
+
+def require_present(config: DataConfig, file: Path | None, given: Collection[str]) -> None:
+    """Name each dead path with the place that set it: a `data.*` key in `given`, or else the data config `file`."""
+    dead = []
+    for key, path in vars(config).items():
+        kind = "folder" if key == "audio_root" else "file"
+        if path and not (path.is_dir() if kind == "folder" else path.is_file()):
+            dead.append(
+                f"data.{key}={path} is not a {kind}."
+                if key in given
+                else f"{file}: {_ENTRIES[key]} names {path}, which is not a {kind}. Correct it, or set data.{key}."
+            )
+    require(not dead, " ".join(dead))
 
 
 def read_data_config(path: Path) -> DataConfig:

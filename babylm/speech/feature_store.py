@@ -1,18 +1,17 @@
 """Features of many recordings in one memory-mapped file, computed once."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from babylm.cache import cached, fingerprint
-from babylm.console import note, progress_bar, warn
-from babylm.errors import UserError
+from babylm.console import note, progress_bar
 from babylm.files import read_json, write_json
 from babylm.speech.audio import BadAudio, read_bytes, read_features
 from babylm.speech.features import MEL_BINS
-from babylm.speech.manifest import Recording, Utterance
+from babylm.speech.manifest import Recording
 
 _FORMAT_VERSION = 1
 
@@ -54,10 +53,13 @@ def write_features(folder: Path, recordings: Sequence[Recording], rate_limit: in
     write_json(folder / "facts.json", {"highest_rate": highest_rate, "problems": problems})
 
 
-def cached_features(recordings: Sequence[Recording], rate_limit: int, cache_root: Path) -> FeatureStore:
-    """The store's folder is named by a fingerprint of the recordings' content."""
+def cached_features(
+    recordings: Sequence[Recording], rate_limit: int, cache_root: Path, check: Callable[[], object] = lambda: None
+) -> FeatureStore:
+    """The store's folder is named by a fingerprint of the recordings' content. `check` runs before any is computed."""
 
     def build(folder: Path) -> None:
+        check()
         note(f"Computing the features of {len(recordings):,} recordings")
         write_features(folder, recordings, rate_limit)
 
@@ -70,18 +72,3 @@ def _digest(recording: Recording) -> str:
         return hashlib.sha256(read_bytes(recording)).hexdigest()
     except BadAudio as problem:
         return str(problem)
-
-
-def report_bad_audio(parts: Sequence[tuple[Sequence[Utterance], FeatureStore]], skip: bool, skip_key: str) -> int:
-    """List every bad recording at once: as an error, or with `skip` as a warning. Return their number."""
-    lines: dict[str, None] = {}
-    for utterances, store in parts:
-        for row, problem in store.problems.items():
-            place = f"{utterances[row].place}: " if utterances[row].place else ""
-            lines[f"\n  {place}{utterances[row].recording} {problem}"] = None
-    count = f"{len(lines):,} recording{'s' * (len(lines) != 1)}"
-    if lines and not skip:
-        raise UserError(f"{count} cannot be used. Repair the paths or files, or set {skip_key}=true.{''.join(lines)}")
-    if lines:
-        warn(f"going on without {count}:{''.join(lines)}")
-    return len(lines)

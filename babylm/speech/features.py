@@ -18,6 +18,10 @@ def _filters() -> np.ndarray:
     return mel_filter_bank(_FFT // 2 + 1, MEL_BINS, 20.0, SAMPLE_RATE / 2, SAMPLE_RATE, mel_scale="htk")
 
 
+def frames_in(samples: int, rate: int) -> int:
+    return 1 + max(0, round(samples * SAMPLE_RATE / rate) - _WINDOW) // _HOP
+
+
 def log_mel(samples: np.ndarray, rate: int, rate_limit: int = SAMPLE_RATE) -> np.ndarray:
     """Features [frames, 80] of mono samples, with one frame at least.
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from babylm.console import caution
 from babylm.corpus.reading import ReadOptions, read_lines
 from babylm.errors import UserError, require
 
 TRAINING_COLUMNS = ("id", "audio", "n_frames", "tgt_text")
+_QUOTED = re.compile(r'"([^"]*[,;][^"]*|.*"".*)"')
 _ARCHIVE_SLICE = re.compile(r"(.+):(\d+):(\d+)")
 
 
@@ -32,6 +34,9 @@ class Utterance:
     src_text: str | None = None
     tgt_lang: str | None = None
 
+    def described(self, problem: str) -> str:
+        return f"{self.place}{': ' * bool(self.place)}{self.recording} {problem}"
+
 
 def read_manifest(
     path: Path,
@@ -45,14 +50,12 @@ def read_manifest(
     number, header = next(rows, (1, []))
     columns = _columns(header, required, f"{path}, line {number}")
     root = audio_root or path.parent
-    utterances = []
+    utterances, malformed = [], []
     for number, fields in rows:
         place = f"{path}, line {number}"
         if len(fields) < len(columns) or any(fields[len(columns) :]):
-            raise UserError(
-                f"{place}: {len(fields)} fields, but the header has {len(columns)}. "
-                "Separate fields by one tab, and keep tabs and line breaks out of the text."
-            )
+            malformed.append(f"line {number}: {len(fields)} fields")
+            continue
         if fields[: len(header)] == header[: len(fields)]:
             continue  # manifests that were joined with cat
         row = dict(zip(columns, fields, strict=False))
@@ -66,7 +69,17 @@ def read_manifest(
                 row.get("tgt_lang") or None,
             )
         )
+    require(
+        not malformed,
+        f"{path}, {'; '.join(malformed)}, but the header has {len(columns)}. "
+        "Separate fields by one tab, and keep tabs and line breaks out of the text.",
+    )
     require(utterances, f"{path} has a header but no rows.")
+    if quoted := [u for u in utterances if any(_QUOTED.fullmatch(text or "") for text in (u.tgt_text, u.src_text))]:
+        caution(
+            f"{quoted[0].place}: a text is quoted as a spreadsheet would save it ({len(quoted):,} rows are), but "
+            "a manifest's quotes are read as text. Remove them unless they belong to it."
+        )
     return utterances
 
 

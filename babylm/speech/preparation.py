@@ -1,23 +1,25 @@
 """From the `data.*` keys to examples: reads and checks everything, then fills the cache."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from babylm.cache import fingerprint
-from babylm.console import note, warn
+from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
 from babylm.errors import require
 from babylm.speech.examples import Dataset, Sentences
-from babylm.speech.fairseq_files import DataConfig, read_data_config
-from babylm.speech.feature_store import FeatureStore, cached_features, report_bad_audio
+from babylm.speech.fairseq_files import DataConfig, read_data_config, require_present
+from babylm.speech.feature_store import FeatureStore, cached_features
 from babylm.speech.features import SAMPLE_RATE
 from babylm.speech.manifest import Utterance, read_manifest
 from babylm.speech.parallel_text import read_pair
+from babylm.speech.screening import listed, report_unusable, screen
 from babylm.speech.settings import DataSettings
-from babylm.speech.symbols import EOS, PAD, UNK
+from babylm.speech.symbols import EOS, PAD, UNK, language_of, spelt_as_in
 from babylm.speech.vocabulary import Vocabulary
 from babylm.speech.vocabulary_sources import given_vocabulary, trained_vocabulary
 
@@ -45,11 +47,14 @@ def prepare(settings: DataSettings, vocab_size: int, cache_root: Path) -> Speech
     manifests = [read_manifest(path, files.audio_root, options=options) for path in paths]
     folder = settings.locate(settings.parallel_text_data or ".")
     pairs = [read_pair(folder, pair, (files.src_dict, files.tgt_dict), options) for pair in settings.pairs]
-    manifests, languages = _with_languages(manifests, count, settings)
+    left_out = {"a blank tgt_text": 0}
+    manifests = [_with_targets(*part, settings.rules, left_out) for part in zip(paths, manifests, strict=True)]
     if settings.load_speech_only:
         manifests = [[replace(row, src_text=None) for row in rows] for rows in manifests]
     source = given_vocabulary(files.src_dict, files.src_sentencepiece)
     target = given_vocabulary(files.tgt_dict, files.tgt_sentencepiece)
+    spell = _one_spelling(target) if settings.rules > 1 else str
+    manifests, languages = _with_languages(manifests, count, settings, spell)
 
     def sentences(column: str, side: int) -> list[str]:
         spoken = [getattr(row, column) or "" for rows in manifests[:count] for row in rows]
@@ -60,18 +65,11 @@ def prepare(settings: DataSettings, vocab_size: int, cache_root: Path) -> Speech
     target = target.with_tags(languages)
     noise_id = _noise_id(settings.noise_token, source)
 
-    def features(rows: list[Utterance], rate_limit: int) -> FeatureStore:
-        return cached_features([row.recording for row in rows], rate_limit, cache_root)
-
-    stores = [features(rows, SAMPLE_RATE) for rows in manifests[:count]]
-    rate_limit = max((store.highest_rate for store in stores), default=0) or SAMPLE_RATE
-    stores += [features(rows, rate_limit) for rows in manifests[count:]]
+    stores, rate_limit, left_out["bad audio"] = _features(manifests, count, settings.skip_bad_audio, cache_root)
     parts = list(zip(manifests, stores, strict=True))
-    left_out = {"bad audio": report_bad_audio(parts, settings.skip_bad_audio, "data.skip_bad_audio")}
-
     spoken = [_spoken(path, *part, source, target) for path, part in zip(paths, parts, strict=True)]
     written = [
-        _written("-".join(names), pair[0].ids(source), pair[1].ids(target), target.tag(names[1]))
+        _written("-".join(names), pair[0].ids(source), pair[1].ids(target), target.tag(spell(names[1])))
         for names, pair in zip(settings.pairs, pairs, strict=True)
     ]
     for dataset in spoken[count:]:
@@ -95,35 +93,88 @@ def prepare(settings: DataSettings, vocab_size: int, cache_root: Path) -> Speech
 
 def _files(settings: DataSettings) -> DataConfig:
     """A `data.*` key wins over the entry of the data config."""
-    config = read_data_config(settings.locate(settings.config_yaml)) if settings.config_yaml else DataConfig()
+    file = settings.locate(settings.config_yaml) if settings.config_yaml else None
+    config = read_data_config(file) if file else DataConfig()
     named = {key: settings.locate(name) for key in vars(config) if (name := getattr(settings, key))}
     config = replace(config, **named)
-    require(
-        config.audio_root is None or config.audio_root.is_dir(),
-        f"the audio root {config.audio_root} is not a folder. Set data.audio_root.",
-    )
+    require_present(config, file, named)
     return config
 
 
+def _with_targets(path: Path, rows: list[Utterance], rules: int, left_out: dict[str, int]) -> list[Utterance]:
+    """A blank target would teach the model to write nothing for speech, and count as errors in validation."""
+    blank = [row.place for row in rows if not row.tgt_text]
+    if not blank:
+        return rows
+    count = f"{len(blank):,} row{'s' * (len(blank) != 1)} with a blank tgt_text"
+    if rules == 1:
+        caution(listed(f"data.rules=1 keeps {count}:", blank))
+        return rows
+    require(len(blank) < len(rows), f"{path}: tgt_text is blank in every row.")
+    caution(listed(f"going on without {count}:", blank))
+    left_out["a blank tgt_text"] += len(blank)
+    return [row for row in rows if row.tgt_text]
+
+
+def _features(
+    manifests: list[list[Utterance]], train_count: int, skip: bool, cache_root: Path
+) -> tuple[list[FeatureStore], int, int]:
+    """The store of each manifest, the highest sample rate in training, and the number of bad recordings."""
+
+    @cache
+    def check() -> int:
+        bad, _ = screen([row for rows in manifests for row in rows])
+        return report_unusable(bad, skip, "data.skip_bad_audio")
+
+    def features(rows: list[Utterance], rate_limit: int) -> FeatureStore:
+        return cached_features([row.recording for row in rows], rate_limit, cache_root, check)
+
+    stores = [features(rows, SAMPLE_RATE) for rows in manifests[:train_count]]
+    rate_limit = max((store.highest_rate for store in stores), default=0) or SAMPLE_RATE
+    stores += [features(rows, rate_limit) for rows in manifests[train_count:]]
+    if check.cache_info().currsize:
+        return stores, rate_limit, check()
+    # Cached stores know their bad rows, so no audio is decoded.
+    parts = zip(manifests, stores, strict=True)
+    bad = [rows[row].described(problem) for rows, store in parts for row, problem in store.problems.items()]
+    return stores, rate_limit, report_unusable(bad, skip, "data.skip_bad_audio")
+
+
+def _one_spelling(target: Vocabulary | None) -> Callable[[str], str]:
+    """Spells a language as the user's dictionary does, or else as it was first met."""
+    known = [language for symbol in (target.symbols if target else ()) if (language := language_of(symbol))]
+
+    @cache
+    def spell(language: str) -> str:
+        known.append(spelling := spelt_as_in(known, language))
+        if spelling != language:
+            note(f"The language {language} is taken for {spelling}.")
+        return spelling
+
+    return spell
+
+
 def _with_languages(
-    manifests: list[list[Utterance]], train_count: int, settings: DataSettings
+    manifests: list[list[Utterance]], train_count: int, settings: DataSettings, spell: Callable[[str], str]
 ) -> tuple[list[list[Utterance]], list[str]]:
     """The rows with `tgt_lang` filled in, and the languages that training has."""
 
     def filled(part: list[list[Utterance]], language: str) -> list[list[Utterance]]:
-        return [[row if row.tgt_lang else replace(row, tgt_lang=language) for row in rows] for rows in part]
+        return [[replace(row, tgt_lang=spell(row.tgt_lang or language)) for row in rows] for rows in part]
 
     train = filled(manifests[:train_count], settings.tgt_lang or _UNDETERMINED)
     spoken = [str(row.tgt_lang) for rows in train for row in rows]
-    languages = list(dict.fromkeys(spoken + [target for _, target in settings.pairs]))
+    languages = list(dict.fromkeys(spoken + [spell(target) for _, target in settings.pairs]))
     if _UNDETERMINED in languages and len(languages) > 1:
-        warn(f"rows without tgt_lang get the language {_UNDETERMINED}. Name theirs with data.tgt_lang.")
+        caution(f"rows without tgt_lang get the language {_UNDETERMINED}. Name theirs with data.tgt_lang.")
     valid = filled(manifests[train_count:], settings.tgt_lang or (spoken or [""])[0])
-    for row in (row for rows in valid for row in rows):
-        require(
-            row.tgt_lang in languages,
-            f"{row.place}: nothing in training has the target language {row.tgt_lang}, only {', '.join(languages)}.",
-        )
+    strange = [
+        f"{row.place}: nothing in training has the target language {row.tgt_lang}, only {', '.join(languages)}."
+        for rows in valid
+        for row in rows
+        if row.tgt_lang not in languages
+    ]
+    require(not strange, "\n  ".join(strange))
     return train + valid, languages
 
 
@@ -172,7 +223,8 @@ def _within_limits(dataset: Dataset, settings: DataSettings, left_out: dict[str,
             rows = rows[~faulty[rows]]
     dropped = f"; left out: {', '.join(reasons)}" if reasons else ""
     require(len(rows), f"{dataset.name} has no example to train on{dropped}.")
-    note(f"{dataset.name}: {len(rows):,} {'utterances' if dataset.features else 'sentence pairs'}{dropped}")
+    say = caution if reasons else note
+    say(f"{dataset.name}: {len(rows):,} {'utterances' if dataset.features else 'sentence pairs'}{dropped}")
     return replace(dataset, rows=rows)
 
 
@@ -181,7 +233,7 @@ def _warn_of_unknown_tokens(datasets: Sequence[Dataset]) -> None:
         for side, sentences in [("source", dataset.sources), ("target", dataset.targets)]:
             tokens = sentences.ids[sentences.ids != EOS]
             if len(tokens) and (share := (tokens == UNK).mean()) > 0.05:
-                warn(
+                caution(
                     f"{dataset.name}: {share:.0%} of the {side} tokens are not in the dictionary. "
                     "Does it belong to this text, and is its SentencePiece model named?"
                 )

@@ -1,5 +1,6 @@
 """What `transcribe` does: reads any kind of input, decodes it, and writes hypotheses and scores."""
 
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import Literal
 import torch
 from pydantic import PositiveInt
 
-from babylm.console import note, printable, warn
+from babylm.console import caution, note, printable, warn
 from babylm.corpus.reading import ReadOptions, read_lines
-from babylm.errors import UserError, require
-from babylm.files import write_json, write_text
+from babylm.errors import require
+from babylm.files import require_writable, write_json, write_text
 from babylm.speech.audio import AUDIO_SUFFIXES
-from babylm.speech.feature_store import FeatureStore, report_bad_audio, write_features
+from babylm.speech.feature_store import FeatureStore, write_features
 from babylm.speech.manifest import Recording, Utterance, read_manifest
 from babylm.speech.scores import score
+from babylm.speech.screening import listed, report_unusable, screen
+from babylm.speech.symbols import spelt_as_in
 from babylm.speech.translator import Decoding, Translator, load_translator
 
 _OTHER_SOUND = (".m4a", ".aac", ".wma", ".mp4", ".webm", ".opus", ".aif", ".aiff", ".sph")
@@ -53,6 +56,7 @@ class Transcription:
         table = output / "hypotheses.tsv"
         require(path.exists(), f"input={path} does not exist.")
         require(not output.is_file(), f"output_dir={output} is a file, not a folder.")
+        require_writable(output, "output_dir")
         require(
             self.overwrite or not (table.exists() or (output / "scores.json").exists()),
             f"{output} holds results already. Choose another output_dir, or set overwrite=true.",
@@ -62,7 +66,7 @@ class Transcription:
         kind = "speech" if utterances else "text"
         require(kind in translator.inputs, f"input={path} is {kind}, but the model was trained on no {kind}.")
         if utterances:
-            ids, references = [row.id for row in utterances], self._references(utterances)
+            ids, references = [row.id for row in utterances], self._references(utterances, translator)
             hypotheses = self._from_speech(translator, utterances, decoding)
         else:
             sentences = self._lines(path)
@@ -71,14 +75,17 @@ class Transcription:
             references = self._reference_file(len(sentences))
             hypotheses = self._from_text(translator, sentences, decoding)
 
-        (output / "scores.json").unlink(missing_ok=True)
-        rows = [("id", "hypothesis"), *zip(ids, hypotheses, strict=True)]
-        write_text(table, "".join(f"{name}\t{text}\n" for name, text in rows))
+        for stale in ("scores.json", "scored.tsv"):
+            (output / stale).unlink(missing_ok=True)
+        _write_table(table, [("id", "hypothesis"), *zip(ids, hypotheses, strict=True)])
         note(hypotheses[0] if len(ids) == 1 else f"Decoded {len(ids):,} inputs.")
-        scores = score(hypotheses, references) if references else {}
+        scored = [(ids[row], hypotheses[row], reference) for row, reference in references.items()]
+        scores = score([hypotheses[row] for row in references], list(references.values())) if scored else {}
         if scores:
+            _write_table(output / "scored.tsv", [("id", "hypothesis", "reference"), *scored])
             write_json(output / "scores.json", scores)
             note(f"WER {scores['wer']:.2f}%  BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}")
+            note(f"{output / 'scored.tsv'} shows the reference that each input got.")
         note(f"Wrote {table}")
         return Transcript(ids, hypotheses, scores, output)
 
@@ -87,12 +94,15 @@ class Transcription:
         require(available.get(self.device, True), f"device={self.device}, but torch finds no such device.")
         translator = load_translator(Path(self.model_path).expanduser())
         require(
-            self.infer_target_lang in (None, *translator.languages),
+            self._wanted(translator) in (None, *translator.languages),
             f"infer_target_lang={self.infer_target_lang} is unknown to this model. "
             f"Choose from: {', '.join(translator.languages)}.",
         )
         translator.model.to(self.device if self.device != "auto" else "cuda" if available["cuda"] else "cpu")
         return translator
+
+    def _wanted(self, translator: Translator) -> str | None:
+        return self.infer_target_lang and spelt_as_in(translator.languages, self.infer_target_lang)
 
     @property
     def _options(self) -> ReadOptions:
@@ -113,66 +123,75 @@ class Transcription:
             return read_manifest(path, root, ("id", "audio"), self._options)
         return []
 
-    def _references(self, utterances: list[Utterance]) -> list[str] | None:
+    def _references(self, utterances: list[Utterance], translator: Translator) -> dict[int, str]:
+        """By row, for those that are scored."""
         if self.references or not any(row.tgt_text for row in utterances):
             return self._reference_file(len(utterances))
-        others = {row.tgt_lang for row in utterances if row.tgt_lang} - {self.infer_target_lang}
-        if self.infer_target_lang and others:
-            warn(f"the scores compare {self.infer_target_lang} with references in {', '.join(sorted(others))}.")
-        return [row.tgt_text or "" for row in utterances]
+        wanted = self._wanted(translator)
+        others = {spelt_as_in(translator.languages, row.tgt_lang) for row in utterances if row.tgt_lang} - {wanted}
+        if wanted and others:
+            caution(f"the scores compare {wanted} with references in {', '.join(sorted(others))}.")
+        if blank := [row.place for row in utterances if not row.tgt_text]:
+            caution(listed(f"{len(blank):,} of {len(utterances):,} rows have no tgt_text, and are not scored:", blank))
+        return {number: row.tgt_text for number, row in enumerate(utterances) if row.tgt_text}
 
-    def _reference_file(self, count: int) -> list[str] | None:
+    def _reference_file(self, count: int) -> dict[int, str]:
         if not self.references:
-            return None
+            return {}
         lines = self._lines(Path(self.references).expanduser())
         require(
             len(lines) == count,
             f"references={self.references} has {len(lines)} lines, but the input has {count}.",
         )
-        return lines
+        return dict(enumerate(lines))
 
     def _default_language(self, translator: Translator) -> str:
         first, *others = translator.languages
         if others and not self.infer_target_lang:
             note(f"Writing {first}; infer_target_lang can also be {', '.join(others)}.")
-        return self.infer_target_lang or first
+        return self._wanted(translator) or first
 
     def _from_speech(self, translator: Translator, utterances: list[Utterance], decoding: Decoding) -> list[str]:
         named = [self.infer_target_lang or row.tgt_lang for row in utterances]
         default = "" if all(named) else self._default_language(translator)
-        languages = [language or default for language in named]
-        for row, language in zip(utterances, languages, strict=True):
-            require(
-                language in translator.languages,
-                f"{row.place}: tgt_lang {language} is unknown to this model. "
-                f"Set infer_target_lang to one of: {', '.join(translator.languages)}.",
-            )
+        languages = [spelt_as_in(translator.languages, language or default) for language in named]
+        strange = [
+            row.described(f"has tgt_lang {language}, which is unknown to this model")
+            for row, language in zip(utterances, languages, strict=True)
+            if language not in translator.languages
+        ]
+        bad, long = screen(utterances, self.max_source_positions)
+        fixes = ["Cut long ones up, or raise the limit."] * bool(long)
+        fixes += [f"Set infer_target_lang to one of: {', '.join(translator.languages)}."] * bool(strange)
+        report_unusable(bad, self.skip_bad_audio, "skip_bad_audio", long + strange, " ".join(fixes))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             write_features(Path(scratch), [row.recording for row in utterances], translator.rate_limit)
-            store = FeatureStore(Path(scratch))
-            report_bad_audio([(utterances, store)], self.skip_bad_audio, "skip_bad_audio")
-            longest = int(store.lengths.argmax())
-            require(
-                store.lengths[longest] <= self.max_source_positions,
-                f"{utterances[longest].recording} has {store.lengths[longest]} frames of 10 ms, over "
-                f"max_source_positions={self.max_source_positions}. Cut it up, or raise the limit.",
-            )
-            return translator.from_speech(store, languages, decoding)
+            return translator.from_speech(FeatureStore(Path(scratch)), languages, decoding)
 
     def _from_text(self, translator: Translator, sentences: list[str], decoding: Decoding) -> list[str]:
-        encoded = translator.source.encode(sentences)
-        for number, ids in enumerate(encoded, start=1):
-            if len(ids) + 1 > self.max_positions_text:
-                raise UserError(
-                    f"{self.input}, line {number}: {len(ids) + 1} tokens, over max_positions_text="
-                    f"{self.max_positions_text}. Put one sentence on a line, or raise the limit."
-                )
+        encoded, limit = translator.source.encode(sentences), self.max_positions_text
+        long = [f"line {n}: {len(ids) + 1} tokens" for n, ids in enumerate(encoded, start=1) if len(ids) + 1 > limit]
+        require(
+            not long,
+            f"{self.input}, {'; '.join(long)}, over max_positions_text={limit}. "
+            "Put one sentence on a line, or raise the limit.",
+        )
         return translator.from_text(encoded, self._default_language(translator), decoding)
 
 
+def _write_table(path: Path, rows: list[tuple[str, ...]]) -> None:
+    write_text(path, "".join("\t".join(cell.replace("\t", " ") for cell in row) + "\n" for row in rows))
+
+
+def _natural(name: Path) -> tuple[list[list[str | int]], Path]:
+    """The order of a file manager: 2.wav before 10.wav, whatever the case."""
+    parts = (re.split(r"(\d+)", part.casefold()) for part in (*name.parent.parts, name.stem))
+    return [[int(run) if place % 2 else run for place, run in enumerate(runs)] for runs in parts], name
+
+
 def _in_folder(folder: Path) -> list[Utterance]:
-    """Sorted by path. An id is the path without its suffix, unless that would give two files one id."""
-    names = sorted(file.relative_to(folder) for file in folder.rglob("*") if not file.is_dir())
+    """In natural order. An id is the path without its suffix, unless that would give two files one id."""
+    names = sorted((file.relative_to(folder) for file in folder.rglob("*") if not file.is_dir()), key=_natural)
     names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     audio = [name for name in names if name.suffix.lower() in AUDIO_SUFFIXES]
     require(audio, f"input={folder} has no file that ends in {', '.join(AUDIO_SUFFIXES)}.")

@@ -66,7 +66,7 @@ def test_examples_over_a_limit_are_left_out_of_training_and_counted(toy, capsys,
     seen = [sum(len(batch.examples) for batch in planned(source, kind=kind)) for kind in ("speech", "text")]
     assert seen == [speech, text]
     assert data.left_out == {f"over data.{key}": 130 - speech - text}
-    assert f"{130 - speech - text} over data.{key}" in capsys.readouterr().out
+    assert f"{130 - speech - text} over data.{key}" in capsys.readouterr().err
     assert len(data.valid[0].rows) == 40
 
 

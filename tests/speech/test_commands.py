@@ -100,7 +100,9 @@ def test_a_recording_gets_one_transcript_in_any_format_at_any_rate(toy, tmp_path
                 soundfile.write(tmp_path / "clips" / name, samples.repeat(channels, axis=1), rate)
                 expected[name] = word
     transcribe("clips").succeeded()
-    assert hypotheses(tmp_path) == sorted(expected.items())
+    # Folders by name, rates by size, and .flac before .wav.
+    order = sorted(expected, key=lambda name: (name.split("/")[0], int(name.split("/")[1].split("_")[0]), name))
+    assert hypotheses(tmp_path) == [(name, expected[name]) for name in order]
     assert not (tmp_path / "out/scores.json").exists()
 
 

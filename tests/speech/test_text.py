@@ -174,7 +174,7 @@ def test_a_data_config_supplies_vocabularies_and_audio_root_relative_to_its_fold
     [
         ("bpe_tokenizer: {bpe: gpt2}", "gpt2"),
         ("pre_tokenizer: {tokenizer: moses}", "moses"),
-        ("vocab_filename: gone.txt", "gone.txt is not a file"),
+        ("vocab_filename: gone.txt", "vocab_filename names .*gone.txt, which is not a file"),
         ("bpe_tokenizer: {bpe: sentencepiece, sentencepiece_model: c.yaml}", "not a SentencePiece model"),
         ("a: [", "not valid YAML"),
     ],
