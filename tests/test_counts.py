@@ -93,3 +93,8 @@ def test_the_function_returns_the_list_that_it_writes_and_raises_mistakes(tmp_pa
         counts(config)
     config.token_counts_dump = str(tmp_path / "counts.json")
     assert counts(config) == COUNTS == json.loads((tmp_path / "counts.json").read_text())
+
+
+def test_the_output_folder_is_checked_before_the_ids_are_read(tmp_path):
+    (tmp_path / "file").touch()
+    call("babylm.counts", "data_file=gone", "token_counts_dump=file/a.json", cwd=tmp_path).refused("token_counts_dump")

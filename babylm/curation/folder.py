@@ -18,10 +18,13 @@ _FORMAT_VERSION = 1
 
 
 class ExportFolder:
-    """`key` is the fingerprint of the input, the tokenizer and the filters. The caller holds the lock."""
+    """`key` is the fingerprint of the input, the tokenizer and the filters, and `made_with` says them in words.
 
-    def __init__(self, path: Path, stem: str, key: str) -> None:
-        self._path, self._key = path, key
+    The caller holds the lock.
+    """
+
+    def __init__(self, path: Path, stem: str, key: str, made_with: dict[str, Any] | None = None) -> None:
+        self._path, self._key, self._made_with = path, key, made_with or {}
         self._full = path / f"{stem}.full.parquet"
         self._earlier: Path | None = None
         self._record = self._read_record()
@@ -52,6 +55,7 @@ class ExportFolder:
         """Make room for the named files, by moving away any that were made from something else."""
         self._move_aside([name for name, key in keys.items() if self._record["files"].get(name) != key])
         self._record["files"] |= keys
+        self._record |= self._made_with
         write_json(self._path / "funnel.json", self._record)
 
     def _move_aside(self, names: list[str]) -> None:

@@ -1,7 +1,7 @@
 """From a file of instructions to filtered, sampled and calibration sets."""
 
 import inspect
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,48 @@ from rich.text import Text
 
 from babylm.cache import file_digest, fingerprint
 from babylm.console import console, note, printable, warn
+from babylm.corpus.records import record_form
 from babylm.curation.encoding import Encoder
 from babylm.curation.filtering import Funnel, filter_rows
 from babylm.curation.folder import ExportFolder
 from babylm.curation.rows import read_rows
 from babylm.curation.sampling import balanced_sample, draw, places_by_origin
 from babylm.curation.settings import CurationSettings
-from babylm.curation.tokenizer import check_response_token, open_tokenizer, tokenizer_fingerprint
+from babylm.curation.tokenizer import check_response_token, is_llama_2, open_tokenizer, tokenizer_fingerprint
 from babylm.curation.writing import origin_labels, take, write_parquet, write_pickle, write_texts
 from babylm.errors import UserError, require
-from babylm.files import remove_drafts
+from babylm.files import remove_drafts, require_writable
+from babylm.tokenization.dropout import turn_dropout_off
+
+_MLPERF_STEM = "open_orca_gpt4_tokenized_llama"
 
 
 def curate(settings: CurationSettings) -> Path:
     """Write every file into `settings.export_dir`, and return the one with text for training."""
     path = settings.export_dir
     require(path.is_dir() or not path.exists(), f"export_dir={path} is a file. Name a folder.")
+    require_writable(path, "export_dir")
     # The first batch shows most mistakes in the input, before the tokenizer's slow import.
     batches = read_rows(settings)
     first = next(batches)
     tokenizer = open_tokenizer(settings.model_dir)
+    turn_dropout_off(tokenizer)
     check_response_token(tokenizer, settings.response_init_token)
-    key = _fingerprint(settings, tokenizer)
+    if settings.stem == _MLPERF_STEM and not is_llama_2(tokenizer):
+        templates = " The prompts have its [INST] form too; see templates.*." * (
+            "[INST]" in settings.templates.without_system
+        )
+        warn(
+            f"the files are named {settings.stem}.*, but model_dir={settings.model_dir} is not the tokenizer of "
+            f"Llama 2. Name them with stem=NAME.{templates}"
+        )
+    encodes = tokenizer_fingerprint(tokenizer)
+    key = _fingerprint(settings, encodes)
     path.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(path / ".lock", timeout=0):
             remove_drafts(path)
-            folder = ExportFolder(path, settings.stem, key)
+            folder = ExportFolder(path, settings.stem, key, _made_with(settings, tokenizer, encodes))
             filtered = folder.reusable()
             if filtered is None:
                 filtered = filter_rows(chain([first], batches), settings, Encoder(tokenizer))
@@ -78,15 +93,38 @@ def _export(rows: pa.Table, settings: CurationSettings, folder: ExportFolder, ke
     return texts
 
 
-def _fingerprint(settings: CurationSettings, tokenizer: Any) -> str:
+def _made_with(settings: CurationSettings, tokenizer: Any, encodes: str) -> dict[str, Any]:
+    """What someone who is handed the ids needs to know about them."""
+    folder, token_id = Path(settings.model_dir).expanduser(), settings.response_init_token
+    return {
+        "input": str(settings.dataset_pq_path.absolute()),
+        "tokenizer": {
+            "model_dir": str(folder.absolute()) if folder.is_dir() else settings.model_dir,
+            "class": type(tokenizer).__name__,
+            "vocab_size": len(tokenizer),
+            "fingerprint": encodes,
+        },
+        "templates": asdict(settings.templates),
+        "response_init_token": token_id,
+        "response_init_text": None if token_id is None else tokenizer.convert_ids_to_tokens(token_id),
+    }
+
+
+def _fingerprint(settings: CurationSettings, encodes: str) -> str:
     return fingerprint(
         file_digest(settings.dataset_pq_path),
-        astuple(settings.read_options()),
-        tokenizer_fingerprint(tokenizer),
+        _reading(settings),
+        encodes,
         [settings.stem, list(settings.columns.items()), settings.response_init_token],
         [settings.templates.with_system, settings.templates.without_system],
         [(name, _source(step), repr(getattr(step, "__dict__", step))) for name, step in settings.filters.items()],
     )
+
+
+def _reading(settings: CurationSettings) -> tuple[object, ...]:
+    """As in the first release's folders, unless quotes may be read otherwise."""
+    options = astuple(settings.read_options())
+    return options if settings.tsv_quotes or record_form(settings.dataset_pq_path) == "tsv" else options[:5]
 
 
 def _source(step: object) -> str:

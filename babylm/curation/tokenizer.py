@@ -50,6 +50,11 @@ def tokenizer_fingerprint(tokenizer: Any) -> str:
     return fingerprint(type(tokenizer).__name__, parts or tokenizer.get_vocab(), options)
 
 
+def is_llama_2(tokenizer: Any) -> bool:
+    """By the id of its space, since a folder can have any name and many models use its class."""
+    return tokenizer.get_vocab().get("▁") == 29871
+
+
 def check_response_token(tokenizer: Any, token_id: int | None) -> None:
     if token_id is None:
         return

@@ -326,3 +326,20 @@ def test_the_command_prints_its_funnel_and_a_way_to_train_on_the_sample(job, mod
     source = load_corpus(CorpusSettings(train=path, valid=path), tmp_path / "cache").train[0]
     sampled = pd.read_pickle(path.with_name(f"{STEM}.sampled_8.pkl"))
     assert " ".join(source.lines()).split() == " ".join(sampled["input"] + " " + sampled["output"]).split()
+
+
+def test_the_funnel_records_what_made_the_ids_and_llamas_name_on_others_draws_a_warning(job, model_dir, capsys):
+    for text in ("{input} {output}", "{output}"):
+        job.run(templates={"text": text})
+        record = json.loads((job.out / "funnel.json").read_text())
+        assert record["tokenizer"]["model_dir"] == str(model_dir)
+        assert record["templates"] == job.config["templates"] | {"text": text}
+        assert (record["response_init_token"], record["response_init_text"]) == (job.space, "▁")
+        assert "stem=NAME" in capsys.readouterr().err
+    job.run(stem="mine")
+    assert "stem=NAME" not in capsys.readouterr().err
+
+
+def test_the_export_folder_is_checked_before_the_tokenizer(job):
+    with pytest.raises(UserError, match="export_dir="):
+        job.run(export_dir=str(job.input / "out"), model_dir="no such folder")
