@@ -56,7 +56,7 @@ def test_no_output_claims_a_win_from_two_seeds(tmp_path, capsys):
     low, high = stats.ttest_rel([65, 69.01], [60, 64]).confidence_interval()
     texts = [(tmp_path / name).read_text() for name in ("results.md", "results.tex")]
     for text in (capsys.readouterr().out, Page(tmp_path / "report.html").text, *texts):
-        assert f"[{low:+.2f}, {high:+.2f}] from 62.00" in text and "distinguishable" not in text
+        assert f"[{low:+.2f}, {high:+.2f}] (baseline 62.00)" in text and "distinguishable" not in text
     assert [rows(tmp_path / "results.csv")[1][key] for key in ("verdict", "p_holm")] == [
         "cannot tell with two seeds",
         "",

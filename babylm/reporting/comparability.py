@@ -114,7 +114,7 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         if len({str(run.config[key]) for run in runs if key in run.config}) > 1:
             name = key.removeprefix("choices.")
             yield f"The runs differ in {name}, so their validation rows differ, and valid/* with them."
-    backends = {scored.get("backend") for run in runs for scored in (run.summary.get("evaluation") or {}).values()}
+    backends = {scored.get("backend") for run in runs for scored in run.tasks.values()}
     if len(backends) > 1:
         yield f"The eval/* scores come from different scorers: {', '.join(sorted(map(str, backends)))}."
     if varies(lambda run: run.summary.get("git_commit")):
@@ -125,7 +125,7 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         if run.summary.get("stopped_early"):
             yield f"{run.name}: a callback ended it early, at step {run.summary.get('steps')}."
         for name, value in run.summary.items():
-            if is_metric(name) and name not in run.metrics:
+            if is_metric(name) and not is_finite(value):
                 yield f"{run.name}: {name} is {value}, not a finite number, and is left out."
     own: dict[str, list[Run]] = defaultdict(list)
     for run in runs:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from babylm.reporting import comparability, statistics
+from babylm.reporting.contents import with_common_task_names
 from babylm.reporting.runs import LeftOut, Run, counted
 from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
 from babylm.reporting.statistics import ALPHA, Difference, Estimate
@@ -110,7 +111,7 @@ class Comparison:
         first = self.by_metric[result.metric][0]
         assert result.difference and first.mean
         size = with_interval(result.metric, result.difference.estimate, signed=True)
-        return f"{result.metric} {size} from {number(result.metric, first.mean.value)}"
+        return f"{result.metric} {size} (baseline {number(result.metric, first.mean.value)})"
 
 
 def compare(
@@ -120,7 +121,7 @@ def compare(
     order: Mapping[str, Sequence[str]] | None = None,
     defaults: Defaults = lambda group, option: {},
 ) -> Comparison:
-    settings, repeats = group_runs(runs, order or {}, defaults)
+    settings, repeats = group_runs(with_common_task_names(runs), order or {}, defaults)
     first = choose_baseline(settings, baseline)
     settings.sort(key=lambda setting: setting is not first)
     names = {name for setting in settings for run in setting.runs for name in run.metrics}

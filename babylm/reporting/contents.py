@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from scipy.sparse.csgraph import connected_components
 from babylm.cache import fingerprint
 from babylm.reporting.runs import Run, counted
 
-_CORPUS = ("data.train", "data.name", "choices.data", "data.revision", "data.encoding", "data.text_field")
+_CORPUS = (
+    *("data.train", "data.name", "choices.data", "data.revision"),
+    *("data.encoding", "data.text_field", "data.tsv_quotes", "data.speakers"),
+)
 _SPEECH = (
     *("data.train", "data.parallel_text_data", "data.audio_root", "data.config_yaml", "data.encoding"),
     *("data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
@@ -24,7 +27,7 @@ _TOKENIZER = ("tokenizer.path", "tokenizer.morfessor_model_path", "tokenizer.rev
 class _Input:
     """Something that a run read."""
 
-    # The keys that say where it lay and how it was saved. The first that is set names it.
+    # The keys that say where it lay and how it was read. The first that is set names it.
     keys: tuple[str, ...]
     fingerprint: str | None
     # The other settings that bear on the fingerprint. Only under equal ones does it show that files differ.
@@ -51,6 +54,17 @@ def configs_by_content(runs: Sequence[Run]) -> list[dict[str, Any]]:
                 config.pop("choices.data", None)
                 config["data.train"] = f"<{config.pop('data.name')}>"
     return configs
+
+
+def with_common_task_names(runs: Sequence[Run]) -> list[Run]:
+    """A user's task is named after its folder. Copies of it take the name that the first run has for it."""
+    first: dict[str | None, str] = {}
+    renamed = []
+    for run in runs:
+        names = {task: first.setdefault(scored.get("fingerprint"), task) for task, scored in run.tasks.items()}
+        free = {task: name for task, name in names.items() if name not in run.tasks}
+        renamed.append(replace(run, task_names=free) if free else run)
+    return renamed
 
 
 def _values(run: Run, *keys: str) -> list[Any]:
@@ -96,7 +110,7 @@ def _evaluation(run: Run) -> _Input | None:
     if run.config.get("eval_data") is None:
         return None
     # A task may be named after its folder, so its name is no part of the content.
-    tasks = sorted(str(task.get("fingerprint")) for task in (run.summary.get("evaluation") or {}).values())
+    tasks = sorted(str(task.get("fingerprint")) for task in run.tasks.values())
     keys = ("eval_data", "eval_revision", "eval_encoding", "eval_tsv_quotes", "eval_max_tokens")
     return _Input(keys, fingerprint(tasks) if tasks else None, run.config.get("evaluation.tasks"))
 

@@ -78,7 +78,7 @@ def _read_items(run: Run) -> dict[str, dict[Item, float]]:
             if line.strip():
                 row = json.loads(line)
                 item = (str(row["file"]), int(row["line"]), str(row["subtask"]), float(row["weight"]))
-                tasks[row["task"]][item] = float(row["correct"])
+                tasks[run.task_names.get(row["task"], row["task"])][item] = float(row["correct"])
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}, line {number} is not a scored item.") from None
     return tasks

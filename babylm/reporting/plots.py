@@ -34,7 +34,7 @@ def colour(index: int) -> str:
 def _svg(draw: Callable[[Axes], None]) -> bytes:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(4, 2.5))
-        axes = figure.add_axes((0.15, 0.18, 0.81, 0.76))
+        axes = figure.add_axes((0.18, 0.18, 0.78, 0.76))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.grid(axis="y")
         axes.set_axisbelow(True)

@@ -57,7 +57,10 @@ def _parts(run: Run) -> Iterator[page.Html]:
     for name, value in sorted(run.metrics.items()):
         start = run.curves.get(name, {}).get(0)
         rows.append([name, "" if start is None else number(name, start), number(name, value), BETTER[direction(name)]])
-    yield page.table(Table(["Metric", "Untrained", "Final", ""], rows, right=(1, 2)))
+    if any(start for _, start, *_ in rows):
+        yield page.table(Table(["Metric", "Untrained", "Final", ""], rows, right=(1, 2)))
+    else:
+        yield page.table(Table(["Metric", "Final", ""], [[name, *rest] for name, _, *rest in rows], right=(1,)))
     if is_finite(entropy := run.summary.get("unigram_entropy")):
         yield page.paragraph(f"Knowing only how frequent each token is gives a loss of {entropy:.3f} nats.")
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ class Run:
     # With dotted keys.
     config: dict[str, Any]
     summary: dict[str, Any]
+    # From its own name for an evaluation task to the report's, where they differ.
+    task_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def seed(self) -> str:
@@ -30,7 +32,8 @@ class Run:
     @cached_property
     def metrics(self) -> dict[str, float]:
         """The final figures that say how good the model is."""
-        return {name: float(value) for name, value in self.summary.items() if is_metric(name) and is_finite(value)}
+        figures = {name: value for name, value in self.summary.items() if is_metric(name) and is_finite(value)}
+        return {self._reported(name): float(value) for name, value in figures.items()}
 
     @cached_property
     def curves(self) -> dict[str, dict[float, float]]:
@@ -39,12 +42,20 @@ class Run:
         for row in RunFolder(self.folder).read_metrics():
             for name, value in row.items():
                 if name != "step" and is_finite(value):
-                    curves[name][row["step"]] = value
+                    curves[self._reported(name)][row["step"]] = value
         return dict(curves)
 
     def scored_on(self, task: str) -> dict[str, str]:
         """The folder, fingerprint and backend behind `eval/<task>`."""
-        return (self.summary.get("evaluation") or {}).get(task, {})
+        return {self.task_names.get(own, own): scored for own, scored in self.tasks.items()}.get(task, {})
+
+    @property
+    def tasks(self) -> dict[str, dict[str, str]]:
+        return self.summary.get("evaluation") or {}
+
+    def _reported(self, name: str) -> str:
+        kind, _, task = name.partition("/")
+        return f"eval/{self.task_names.get(task, task)}" if kind == "eval" else name
 
 
 @dataclass(frozen=True)

@@ -111,12 +111,12 @@ def test_a_conclusion_has_the_size_its_interval_and_the_baselines_figure(after):
     before = [50, 52, 51][: len(after)]
     low, high = stats.ttest_rel(after, before).confidence_interval()
     size = np.mean(after) - np.mean(before)
-    assert f"eval/demo {size:+.2f} [{low:+.2f}, {high:+.2f}] from 51.00" in verdict(before, after)[1]
+    assert f"eval/demo {size:+.2f} [{low:+.2f}, {high:+.2f}] (baseline 51.00)" in verdict(before, after)[1]
 
 
 def test_a_tiny_effect_is_not_rounded_to_nothing():
     sentence = verdict([3, 4, 5], [3.000019, 4.00002, 5.000021], "valid/bits_per_byte")[1]
-    assert "+0.000020 [+0.000018, +0.000022] from 4.0000" in sentence
+    assert "+0.000020 [+0.000018, +0.000022] (baseline 4.0000)" in sentence
 
 
 def test_a_narrow_win_among_many_comparisons_is_only_a_maybe():

@@ -4,7 +4,7 @@ import pytest
 
 from babylm.reporting.comparison import compare
 from babylm.reporting.sweep_report import write_sweep_report
-from tests.reporting.simulated import simulated
+from tests.reporting.simulated import save, save_items, simulated
 
 
 def grouped(runs, **options):
@@ -66,6 +66,19 @@ def test_the_users_corpus_is_never_labelled_as_the_demo_and_any_of_its_paths_nam
 def test_a_run_from_before_a_key_existed_has_its_default():
     later = [simulated(2, config={"masking.added": None}), simulated(1, config={"masking.added": 3})]
     assert grouped([simulated(1), *later]) == {"masking.added=3": ["1"], "masking.added=null": ["1", "2"]}
+
+
+def test_copies_of_a_task_are_one_metric_whatever_their_folders_are_called(tmp_path):
+    for task, rate, score in [("mine", 1, 0), ("copy", 2, 100)]:
+        summary = {f"eval/{task}": score, "evaluation": {task: {"fingerprint": "same"}}}
+        run = simulated(1, summary, {"optimizer.lr": rate, "eval_data": task})
+        save_items(save(tmp_path, run) / run.name, [score / 100], task=task)
+    comparison = write_sweep_report([tmp_path])
+    assert [(r.metric, r.setting.label) for r in comparison.results] == [
+        ("eval/mine", f"optimizer.lr={n}") for n in "12"
+    ]
+    assert comparison.results[1].difference.estimate.value == 100
+    assert not comparison.warnings and (tmp_path / "items.csv").exists()
 
 
 def test_speech_runs_with_other_validation_sets_are_not_compared():
