@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from babylm.corpus.reading import ReadOptions, read_lines
-from babylm.errors import require
+from babylm.errors import UserError
 
 _NAME = re.compile(r".*\.cha(\.(gz|xz|bz2))?", re.IGNORECASE)
 # A mark may carry a code: `+...` trails off, `+/?` is a broken-off question. ‡ and „ set off vocatives and tags.
 _PUNCTUATION = re.compile(r"(?:\+\S*?)?(\.\.\.|[.?!,;。？！，‡„])")
+_STRAY_LINE = re.compile(r"^(?:[^@*%\s]|\*(?![^\s:]+:)).*", re.MULTILINE)
 
 
 def is_chat(path: Path) -> bool:
@@ -25,6 +26,13 @@ def read_utterances(path: Path, options: ReadOptions, speakers: Sequence[str], h
     from rustling.chat import CHAT
 
     text = "\n".join(read_lines(path, options))
+    # The parser would pass over such a line, or add it to the utterance before.
+    if stray := _STRAY_LINE.search(text):
+        number = text.count("\n", 0, stray.start()) + 1
+        raise UserError(
+            f"{path}, line {number}: {stray[0][:40]!r} is not CHAT, whose lines begin with @, %, a tab or a speaker "
+            "such as *MOT:. Mend the line or, if the file is plain text, rename it to .txt."
+        )
     # Strict parsing refuses a whole transcript for one missing full stop.
     transcript = CHAT.from_strs([text], parallel=False, strict=False, mor_tier=None, gra_tier=None)
     wanted = {code for code in speakers if not code.startswith("-")}
@@ -34,7 +42,6 @@ def read_utterances(path: Path, options: ReadOptions, speakers: Sequence[str], h
             heard[code] += 1
             if (code in wanted or not wanted) and f"-{code}" not in speakers:
                 lines.append(_spelt(token.word for token in utterance.tokens or ()))
-    require(heard, f"{path} has no CHAT utterance, such as '*MOT: look .'. If it is plain text, rename it to .txt.")
     return lines
 
 

@@ -137,7 +137,7 @@ def scan(path: Path, options: SourceOptions, cache_root: Path) -> Scan:
         with np.load(cached(cache_root, "scans", key, build) / "scan.npz") as stored:
             found = dict(stored)
     heard = dict(zip(map(str, found.get("speakers", ())), map(int, found.get("utterances", ())), strict=True))
-    if len(textless := found["textless"]) and not heard:
+    if len(textless := found["textless"]) and options.form(path) != "chat":
         caution(f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}.")
     sizes = int(found["length"]), found["words"], found["characters"]
     return Scan(path, options, digest, str(found["digest"]), *sizes, heard, len(textless) if heard else 0)

@@ -93,10 +93,12 @@ class Source:
                 yield list(compress(lines, self._chosen[done : done + len(lines)].tolist()))
                 done += len(lines)
             else:
+                kept: list[str] = []
                 for line in lines:
                     parts = list(pieces(line, length))
-                    yield _joined(parts, self._chosen[done : done + len(parts)].tolist())
+                    kept += _joined(parts, self._chosen[done : done + len(parts)].tolist())
                     done += len(parts)
+                yield kept
         require_unchanged(scanned.path, scanned.file_digest)
 
 
@@ -154,9 +156,9 @@ def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
         held_out = hold_out(scans, settings.valid_share, rules)
         valid, chosen = _sources(scans, held_out), [~mask for mask in held_out]
     if settings.max_words is not None:
-        before = sum(mask.any() for mask in chosen)
+        before = sum(bool(mask.any()) for mask in chosen)
         chosen = keep_budget(scans, chosen, settings.max_words, settings.sample_seed)
-        if left_out := before - sum(mask.any() for mask in chosen):
+        if left_out := before - sum(bool(mask.any()) for mask in chosen):
             note(f"data.max_words={settings.max_words} leaves no line of {left_out} of {len(scans)} sources.")
     return Corpus(_sources(scans, chosen), valid, eval_data, scans, valid_scans, commit)
 

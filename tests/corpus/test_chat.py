@@ -52,14 +52,15 @@ def test_speakers_are_chosen_also_when_the_cache_knows_the_file(read, tmp_path, 
 
 def test_a_transcript_without_the_speakers_is_skipped_and_a_mistake_is_named(read, tmp_path, capsys):
     (tmp_path / "b.cha").write_text("@Begin\n*CHI:\tball .\n@End\n")
+    (tmp_path / "silent.cha").write_text("@Begin\n@End\n")
     assert read("*.cha", speakers="MOT") == SAID[:1]
     assert f"give no word: {tmp_path / 'b.cha'}" in capsys.readouterr().out
     with pytest.raises(UserError, match=r"no transcript has MUM\. They have MOT, CHI, FAT"):
         read(speakers="MUM")
     with pytest.raises(UserError, match="no word is left"):
         read("b.cha", speakers="-CHI")
-    (tmp_path / "c.cha").write_text("Plain text.")
-    with pytest.raises(UserError, match=r"c\.cha has no CHAT utterance"):
+    (tmp_path / "c.cha").write_text("@Begin\n%com:\tlater\nMOT:\tlook .")
+    with pytest.raises(UserError, match=r"c\.cha, line 3: .* is not CHAT"):
         read("c.cha")
 
 
