@@ -34,8 +34,14 @@ _NOT_TEXT = [
     (rb"(?s).{257}ustar[ \x00]+00?", "a tar archive. Unpack it and name the folder"),
     (rb"PAR1[\x00-\x1f]", "a Parquet file. Give it the suffix .parquet, with no compression around it"),
 ]
-# A bad byte becomes U+DC00 plus its value, so that a message can name its line. surrogateescape fails on UTF-16.
-codecs.register_error("babylm.keep", lambda error: (chr(0xDC00 + error.object[error.start]), error.end))  # type: ignore[attr-defined]
+
+
+def _keep_bad_byte(error: Any) -> tuple[str, int]:
+    """As U+DC00 plus its value, so that a message can name its line. surrogateescape fails on UTF-16."""
+    return chr(0xDC00 + error.object[error.start]), error.end
+
+
+codecs.register_error("babylm.keep", _keep_bad_byte)
 
 
 @dataclass(frozen=True)
@@ -131,7 +137,7 @@ def _check(text: str, path: Path, first_line: int, encoding: str, options: ReadO
     # ISO 8859 has control codes where Windows-1252 has its quotes.
     unfit = "[\udc00-\udcff\x80-\x84\x86-\x9f]" if encoding.startswith("iso8859") else "[\udc00-\udcff]"
     if not text.isascii() and (bad := re.search(unfit, text)):
-        fix = f"The file is damaged, or {key} must name its encoding. If it is Windows-1252, set {key}=cp1252"
+        fix = f"Unless the file is damaged, name its encoding, such as {key}=cp1252 for Windows-1252"
         raise refusal(bad.start(), f"byte {ord(bad[0]) & 0xFF:#04x} is not {encoding.upper()}. {fix}")
     for line in re.finditer(f"(?m)^.{{{limit // 4},}}", text) if 4 * len(text) > limit else ():
         if len(line[0].encode()) > limit:

@@ -5,7 +5,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice, tee
 from pathlib import Path
 from typing import Any
@@ -46,9 +45,10 @@ def read_records(
     path, form = Path(path), record_form(path)
     require_file(path)
     require(form, f"{path} is not a table: its name must end in .jsonl, .csv, .tsv or .parquet.")
-    read = {"jsonl": partial(_json_rows, sparse=sparse), "parquet": _parquet_rows}.get(form or "", _delimited_rows)
+    read = _parquet_rows if form == "parquet" else _delimited_rows
+    rows = _json_rows(path, required, options, sparse) if form == "jsonl" else read(path, required, options)
     faults = UnusableRows(path) if unusable is None else unusable
-    for number, row in read(path, required, options):
+    for number, row in rows:
         if isinstance(row, str):
             faults.add(number, row)
         elif faults is unusable or not faults:

@@ -39,3 +39,9 @@ def test_an_output_folder_that_cannot_be_written_is_refused_before_anything_is_r
     (tmp_path / "locked").mkdir(mode=0o555)
     with pytest.raises(UserError, match=r"output_dir=.*cannot write"):
         run_evaluation(str(tmp_path), "missing", output_dir=str(tmp_path / "locked"))
+
+
+def test_an_output_folder_below_a_file_is_refused_before_anything_is_read(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(UserError, match=r"output_dir=.*config\.json is a file"):
+        run_evaluation(str(tmp_path), "missing", output_dir=str(tmp_path / "config.json/scores"))
