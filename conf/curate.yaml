@@ -8,6 +8,7 @@ model_dir: ???  # a Hugging Face tokenizer, by folder or name
 export_dir: ???
 stem: open_orca_gpt4_tokenized_llama  # how the files' names begin
 encoding: null  # of an input that is not Unicode, such as cp1252
+tsv_quotes: null  # csv if a spreadsheet added the quotes in a TSV file, text if they belong to the text
 
 seqlen_limit: 1024  # input and output must each have fewer tokens
 response_init_token: 29871  # appended to tok_input: a space in Llama 2; null for none

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from babylm.corpus.reading import ReadOptions
 from babylm.curation.filters import Filter
@@ -30,6 +31,7 @@ class CurationSettings:
     calibration_subset_size: int
     sample_seed: int
     calibration_seed: int
+    tsv_quotes: Literal["csv", "text"] | None = None
 
     def __post_init__(self) -> None:
         self.read_options()
@@ -66,4 +68,6 @@ class CurationSettings:
         return {"output" if name == "response" else name: theirs for name, theirs in self.columns.items()}
 
     def read_options(self) -> ReadOptions:
-        return ReadOptions(self.encoding, text_field="", encoding_key="encoding", normalize=False)
+        return ReadOptions(
+            self.encoding, text_field="", encoding_key="encoding", normalize=False, tsv_quotes=self.tsv_quotes
+        )

@@ -11,6 +11,7 @@ from babylm.corpus.sources import Corpus, Source
 from babylm.data.line_encoder import LineEncoder
 from babylm.data.store import FORMAT_VERSION, Encoded, TokenStore, write_store
 from babylm.data.word_encoder import WordEncoder, encodes_by_word
+from babylm.tokenization.dropout import folder_without_dropout
 from babylm.tokenization.folder import read_parts, read_vocabulary, tokenizer_fingerprint
 from babylm.tokenization.recipes import TokenizerRecipe
 from babylm.tokenization.vocabulary import Vocabulary
@@ -34,12 +35,14 @@ def text_fingerprint(corpus: Corpus) -> str:
     return fingerprint([[source.fingerprint for source in part] for part in (corpus.train, corpus.valid)])
 
 
-def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path) -> Prepared:
-    folder = recipe.folder(TrainingText(corpus.train), cache_root).absolute()
-    vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(folder)
+def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path, rules: int = 2) -> Prepared:
+    given = recipe.folder(TrainingText(corpus.train), cache_root)
+    folder = folder_without_dropout(given, cache_root).absolute()
+    # A run of the first release knows its tokenizer and its training tokens with the dropout.
+    vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(given if rules == 1 else folder)
     encoder = functools.cache(lambda: load_encoder(folder))
 
-    def store(sources: Sequence[Source], label: str) -> TokenStore:
+    def store(sources: Sequence[Source], label: str, tokenizer_key: str) -> TokenStore:
         def build(draft: Path) -> None:
             note(f"Encoding the {label} text")
             write_store(draft, _encode(sources, encoder()), vocabulary.size)
@@ -49,8 +52,8 @@ def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path) -> Prepar
 
     text_key = text_fingerprint(corpus)
     return Prepared(
-        train=store(corpus.train, "training"),
-        valid=store(corpus.valid, "validation"),
+        train=store(corpus.train, "training", tokenizer_key),
+        valid=store(corpus.valid, "validation", tokenizer_fingerprint(folder)),
         tokenizer_folder=folder,
         vocabulary=vocabulary,
         fingerprint=fingerprint(text_key, tokenizer_key),
