@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 def prepare(config: DictConfig) -> "Prepared":
     from babylm.config.building import plain
     from babylm.config.data import build_data_module, build_tasks
+    from babylm.config.unread import name_unread_keys
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
 
+    name_unread_keys(config, "prepare")
     data = build_data_module(config)
     # Read first, so that a mistake in them does not wait for Morfessor.
     tasks = build_tasks(plain(config), data)

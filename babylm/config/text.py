@@ -21,6 +21,7 @@ from babylm.masking.base import Masker
 from babylm.masking.schedule import RateSchedule
 from babylm.models.base import Architecture
 from babylm.models.plain import SUPPLIED, Plain
+from babylm.models.sharing import sharing_cores
 from babylm.objectives.base import Objective
 from babylm.objectives.building import build_model
 from babylm.objectives.validation import validation_figures
@@ -115,7 +116,7 @@ def run_checks(
     from babylm.checking.checks import check_parts
 
     (masker, rates), optimization = build_masking(settings), build_optimization(settings)
-    outcomes = check_parts(
+    outcomes = sharing_cores()(check_parts)(
         objective=objective,
         masker=masker,
         rate=rates.mask_ratio,

@@ -64,14 +64,15 @@ def run_evaluation(
     # Importing torch takes seconds, so the mistakes above are reported first.
     from babylm.evaluation.scoring import evaluate
     from babylm.models.cpu import tune_cpu
+    from babylm.models.sharing import sharing_cores
 
     tune_cpu()
     place = _device(device)
     subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
     note(f"Scoring {model_path} with backend={subject.backend} on {place}")
-    evaluation = evaluate(
-        subject.model.to(place), subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens
-    )
+    with sharing_cores():
+        model = subject.model.to(place)
+        evaluation = evaluate(model, subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens)
     folder = folder or _new_folder(location.name)
     evaluation.write(folder, model_name=location.name, revision=location.revision, commit=location.commit())
     print_evaluation(evaluation)

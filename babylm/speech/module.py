@@ -10,6 +10,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 from torch.nn import functional as F
 
+from babylm.cache import fingerprint
 from babylm.speech.batch_plan import by_length
 from babylm.speech.batches import Batch, collate
 from babylm.speech.datamodule import StepBatches
@@ -71,6 +72,10 @@ class SpeechModule(StepModule):
             "task": "speech",
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
             "data_fingerprint": self._data.fingerprint,
+            "valid_fingerprint": fingerprint(
+                [part.features.folder.name for part in self._data.valid if part.features is not None],
+                self._data.references,
+            ),
             "left_out": left_out,
             "warnings": [f"left out: {number:,} ({reason})" for reason, number in left_out.items()],
         }

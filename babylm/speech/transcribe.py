@@ -17,11 +17,13 @@ def transcribe(config: DictConfig) -> "Transcript":
     """Decode `input`, and return the hypotheses and scores that are written to `output_dir`."""
     settings = plain(config)
     require_speech_extra()
+    from babylm.models.sharing import sharing_cores
     from babylm.speech.transcription import Transcription
     from babylm.speech.translator import Decoding
 
     decoding = checked(Decoding, {key: settings.pop(key) for key in Decoding.__annotations__}, "")
-    return checked(Transcription, settings, "").run(decoding)
+    with sharing_cores():
+        return checked(Transcription, settings, "").run(decoding)
 
 
 main = command("speech_transcribe")(transcribe)
