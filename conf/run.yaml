@@ -14,11 +14,12 @@ trainer:  # add any other argument of Lightning's Trainer with a plus: +trainer.
   accelerator: auto
   devices: auto  # every GPU, or one CPU process; also a number, or a list such as [0,1]
   num_nodes: 1
-  precision: auto  # bf16-mixed on a GPU that has it, otherwise 32-true
+  precision: auto  # bf16-mixed on a GPU that has it, otherwise 32-true; fastest: also on a CPU that has it
   gradient_clip_val: 2.0
   log_every_n_steps: 10
 
 schedule:  # of the learning rate; the lengths are shares of the run
+  shape: null  # a cosine; flat stays at the peak until the cooldown, which then ends at final_ratio
   warmup: 0.016
   cooldown: 0.016
   final_ratio: 0.1  # where the cosine ends, as a share of the peak

@@ -22,6 +22,7 @@ masking:
 check: false  # true only tests the model, the masker and the objective, in seconds
 z_loss: 0.0  # the weight of each scored position's squared log-sum-exp
 ema_decay: null  # such as 0.999: validate and export a moving average of the weights
+tail_average: null  # such as 0.2: instead, their mean over this last share of the steps
 
 trainer:
   max_epochs: ${usually:10}

@@ -95,6 +95,8 @@ def build_module(
     """Checks the remaining settings, and then prepares the data."""
     rows = data.batches.batch_size
     require(rows >= world_size, f"data.batch_size={rows} gives no row to some of the {world_size} devices.")
+    tail = convert(settings.get("tail_average"), Annotated[float, Field(gt=0, le=1)] | None, "tail_average")
+    require(not (tail and settings["ema_decay"]), "tail_average and ema_decay are alternatives. Set one to null.")
     module = PretrainingModule(
         data,
         architecture,
@@ -103,6 +105,7 @@ def build_module(
         build_optimization(settings),
         z_loss=convert(settings["z_loss"], NonNegativeFloat, "z_loss"),
         ema_decay=convert(settings["ema_decay"], Annotated[float, Field(gt=0, lt=1)] | None, "ema_decay"),
+        tail_average=tail,
     )
     for sentence in idle_settings(settings, module, bool(scoring.tasks)):
         caution(sentence)

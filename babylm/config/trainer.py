@@ -17,6 +17,7 @@ from pydantic import PositiveInt
 from babylm.config.building import build, checked, convert, instantiated, target_of
 from babylm.errors import UserError, require
 from babylm.models.cpu import tune_cpu
+from babylm.reporting.forecast import ForecastCallback
 from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.callbacks.progress import ProgressCallback
 from babylm.training.callbacks.saving import SavingCallback
@@ -127,6 +128,7 @@ def build_trainer(
     metrics = MetricsCallback(folder)
     interval = checked(Interval, settings["checkpoint"], "checkpoint")
     first: list[Callback] = [metrics, SavingCallback(folder, interval, _seconds(asked.pop("max_time", None)))]
+    first.append(ForecastCallback())
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     first += [] if has_bar or "enable_progress_bar" in asked else [ProgressCallback(metrics)]
     keepers = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]

@@ -96,6 +96,9 @@ def _score_share(
         encoded.append(dict(zip(indices, candidates, strict=True)))
     share: _Share = [{} for _ in tasks]
     everything = [candidate for items in encoded for item in items.values() for candidate in item]
+    trained = getattr(model.config, "trained_length", None)
+    if trained and any(len(candidate.ids) > trained for candidate in everything):
+        caution(f"some items are longer than the {trained} tokens that the model was trained on. It is poor at them.")
     _check_embedding(model, tokenizer, everything, masks=backend in ("mlm", "mntp"))
     sample = max(everything, key=lambda candidate: len(candidate.ids), default=None)
     if sample is None:

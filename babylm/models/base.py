@@ -67,6 +67,9 @@ class LanguageModel(nn.Module, ABC):
         if self._offered is not None:
             self._offered.append(hidden)
 
+    def start_from_counts(self, counts: Tensor) -> None:
+        """Called on a new model with each token's count in the training text."""
+
     @abstractmethod
     def compile_body(self) -> None:
         """Compile the part before the head, whose shapes are static. Eval mode keeps running it eagerly."""

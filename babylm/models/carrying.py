@@ -13,7 +13,7 @@ from babylm.errors import UserError, require
 from babylm.models.excerpts import excerpt
 
 # Files of babylm.models that import nothing from babylm, and go into an export as they are.
-SHIPPED = ("fast_ops", "modeling_gpt_bert", "modeling_plain", "pipeline_fill_mask", "portable", "shared_ops")
+SHIPPED = ("fast_ops", "modeling_gpt_bert", "modeling_plain", "pipeline_fill_mask", "portable", "rotary", "shared_ops")
 ENTRY = "modeling_own"
 _TAKEN = {*SHIPPED, ENTRY, "segmenter", "tokenization_babylm", "word_numbers", "code_isolation", "__main__"}
 # Whoever loads an export has these.

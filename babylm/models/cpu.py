@@ -17,6 +17,11 @@ def tune_cpu() -> None:
         _multiply_with_onednn()
 
 
+def has_bfloat16() -> bool:
+    """Whether the CPU multiplies it natively. oneDNN also offers it where it is emulated, and slower."""
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
 def fastest_attention(device: torch.device) -> AbstractContextManager:
     """For passes without gradients. With oneDNN, a CPU's fused attention is up to ten times slower on short rows."""
     uses_onednn = device.type == "cpu" and torch.get_float32_matmul_precision() != "highest"

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from babylm.errors import UserError, require
-from babylm.models.base import BIDIRECTIONAL, CAUSAL, REPLACED_LABELS, Head, LanguageModel, halved_sizes
+from babylm.models.base import BIDIRECTIONAL, CAUSAL, REPLACED_LABELS, Head, LanguageModel, check_sizes, halved_sizes
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.tokenization.vocabulary import Vocabulary
 
@@ -44,6 +44,17 @@ class Plain:
                 f"model.{key} is a {type(value).__name__}, which an export cannot store. "
                 "Use numbers, text, lists and dictionaries.",
             )
+        if sizes := self._usual_sizes():
+            check_sizes(self.settings.get("dropout") or 0, **sizes)
+
+    def _setting(self, key: str) -> Any:
+        declared = inspect.signature(self.network).parameters
+        return self.settings.get(key, declared[key].default if key in declared else None)
+
+    def _usual_sizes(self) -> dict[str, Any] | None:
+        """Its sizes, if they have the names of GPT-BERT's."""
+        sizes = {key: self._setting(key) for key in ("layers", "width", "heads", "feed_forward")}
+        return sizes if all(isinstance(size, int) for size in sizes.values()) else None
 
     @property
     def attention(self) -> frozenset[str]:
@@ -86,24 +97,25 @@ class Plain:
         if head == "replaced":
             chosen, config.id2label = modeling.PlainForTokenClassification, dict(REPLACED_LABELS)
             config.label2id = {label: index for index, label in REPLACED_LABELS.items()}
-        model = _PlainLanguageModel(chosen(config))
+        try:
+            model = _PlainLanguageModel(chosen(config))
+        except ValueError as error:
+            raise UserError(f"{name} refuses the model.* settings: {one_line(error)}.") from error
         body = model.pretrained.model
         limit = getattr(body.network, "max_length", max_seq_len if "max_seq_len" in declared else None)
         require(
             not limit or max_seq_len <= limit, f"Rows of {max_seq_len} tokens do not fit {name}.max_length={limit}."
         )
         require(next(model.parameters(), None) is not None, f"{name} has no parameters to train.")
-        config.max_position_embeddings = limit
+        config.max_position_embeddings, config.trained_length = limit, getattr(body.network, "trained_length", None)
         _probe(body, vocabulary, min(5, max_seq_len), outputs, attention)
         return model.train()
 
     def shrunk(self) -> "Plain":
-        """Halves the sizes if they have the names of GPT-BERT's, or else `layers` alone."""
-        defaults = {key: each.default for key, each in inspect.signature(self.network).parameters.items()}
-        sizes: Any = {key: (defaults | self.settings).get(key) for key in ("layers", "width", "heads", "feed_forward")}
-        if all(isinstance(size, int) for size in sizes.values()):
+        """Halves the usual sizes, or else `layers` alone."""
+        if sizes := self._usual_sizes():
             return Plain(self.network, self.settings | halved_sizes(**sizes))
-        fewer = {"layers": max(1, sizes["layers"] // 2)} if isinstance(sizes["layers"], int) else {}
+        fewer = {"layers": max(1, layers // 2)} if isinstance(layers := self._setting("layers"), int) else {}
         return Plain(self.network, self.settings | fewer)
 
 
@@ -170,6 +182,10 @@ class _PlainLanguageModel(LanguageModel):
             logits, hidden = self.pretrained.model.run(input_ids, attention_mask, causal, positions)
         self.offer_hidden(hidden)
         return logits
+
+    def start_from_counts(self, counts: Tensor) -> None:
+        if start := getattr(self.pretrained.model.network, "start_from_counts", None):
+            start(counts)
 
     def compile_body(self) -> None:
         """Block by block: equal blocks share one graph, and the head keeps its changing number of positions."""

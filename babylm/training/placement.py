@@ -14,8 +14,9 @@ from lightning.pytorch.plugins.environments import (
 from lightning.pytorch.strategies import DDPStrategy
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from babylm.console import warn
+from babylm.console import note, warn
 from babylm.errors import require
+from babylm.models.cpu import has_bfloat16
 
 
 class OwnRanksDDP(DDPStrategy):
@@ -53,7 +54,7 @@ def place(
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto",
     devices: PositiveInt | Literal["auto", -1] | Annotated[list[NonNegativeInt], Field(min_length=1)] = "auto",
     num_nodes: PositiveInt = 1,
-    precision: Literal["auto", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed"] = "auto",
+    precision: Literal["auto", "fastest", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed"] = "auto",
 ) -> dict[str, Any]:
     """These arguments as the Trainer takes them, and the launcher's environment among its `plugins`."""
     gpus = _usable_gpus(devices) if accelerator in ("auto", "gpu", "cuda") else 0
@@ -70,7 +71,10 @@ def place(
     )
     if isinstance(devices, list) and accelerator == "auto" and kind == "cpu":
         warn(f"there is no GPU, so trainer.devices={devices} stands for as many processes on the CPU.")
-    if precision == "auto":
+    if precision == "fastest" and kind == "cpu":
+        precision = "bf16-mixed" if has_bfloat16() else "32-true"
+        note(f"This CPU has {'' if has_bfloat16() else 'no '}bfloat16 instructions, so the precision is {precision}.")
+    if precision in ("auto", "fastest"):
         precision = "bf16-mixed" if kind == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
     chosen = devices if isinstance(devices, list) and kind == "cuda" else count
     return dict(accelerator=kind, devices=chosen, num_nodes=num_nodes, precision=precision, plugins=[environment])  # noqa: C408

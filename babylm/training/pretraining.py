@@ -17,13 +17,13 @@ from babylm.masking.noise import Noise
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
 from babylm.models.base import Architecture, LanguageModel
+from babylm.models.compiling import Compiler
 from babylm.models.export import blueprint, require_faithful
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, shift_left
 from babylm.objectives.building import build_model
 from babylm.objectives.validation import validators
 from babylm.seeds import derive_seed
 from babylm.training.averaging import WeightAverage
-from babylm.training.compiling import Compiler
 from babylm.training.health import Guessing
 from babylm.training.module import StepModule
 from babylm.training.settings import Optimization
@@ -44,14 +44,19 @@ class PretrainingModule(StepModule):
         optimization: Optimization,
         z_loss: float = 0.0,
         ema_decay: float | None = None,
+        tail_average: float | None = None,
     ) -> None:
         self.planned_steps, steps = data.run_length(optimization.max_steps, optimization.max_epochs)
         torch.manual_seed(derive_seed(optimization.seed, "initial weights"))
         model, own = build_model(objective, architecture, data.prepared.vocabulary, data.batches.max_seq_len)
+        for part in model.modules():
+            if isinstance(part, LanguageModel):
+                part.start_from_counts(torch.tensor(data.prepared.train.counts))
         super().__init__(model, optimization, steps)
         self.objective_parameters = own
         self.data, self.objective, self.masker, self.rates = data, objective, masker, rates
-        self.average = WeightAverage(model, ema_decay)
+        tail_start = None if tail_average is None else steps - max(1, round(tail_average * steps))
+        self.average = WeightAverage(model, ema_decay, tail_start)
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
         require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = 0

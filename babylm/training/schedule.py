@@ -2,17 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from babylm.errors import require
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Linear warm-up, a cosine down to `final_ratio`, then a linear cool-down. Lengths are shares of the run."""
+    """Linear warm-up, a cosine down to `final_ratio`, then a linear cool-down. Lengths are shares of the run.
+
+    With the shape "flat" the rate stays at its peak instead, and the cool-down goes from there to `final_ratio`.
+    """
 
     warmup: float = 0.016
     cooldown: float = 0.016
     final_ratio: float = 0.1
+    shape: Literal["cosine", "flat"] | None = None
 
     def __post_init__(self) -> None:
         for name in ("warmup", "cooldown", "final_ratio"):
@@ -25,6 +30,9 @@ class Schedule:
         warmup, cooldown = round(self.warmup * total_steps), round(self.cooldown * total_steps)
         if step < warmup:
             return (step + 1) / warmup
+        if self.shape == "flat":
+            left = min(1, (total_steps - step) / cooldown) if cooldown else 1
+            return self.final_ratio + (1 - self.final_ratio) * left
         if cooldown and step >= total_steps - cooldown:
             return self.final_ratio * (total_steps - step) / cooldown
         progress = (step - warmup) / max(1, total_steps - warmup - cooldown)

@@ -3,6 +3,10 @@ lr: 0.02  # the peak for the hidden matrices
 momentum: 0.95
 newton_schulz_steps: 5
 adamw_lr: 6e-3  # the peak for embeddings, heads and vectors, which AdamW trains with betas and eps
+embedding_lr: null  # these three replace it for their group
+head_lr: null
+vector_lr: null  # biases and scalars
 betas: [0.9, 0.98]
 eps: 1e-8
 weight_decay: 0.1  # matrices only
+adamw_weight_decay: null  # replaces it for those that AdamW trains

@@ -1,18 +1,21 @@
 """Muon (Jordan et al. 2024): orthogonalised momentum for the hidden matrices, AdamW for the rest."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from babylm.console import caution
 from babylm.errors import require
 from babylm.training.optimizers.adamw import FusedAdamW, gradients
 from babylm.training.optimizers.recipe import AdamSettings, decay_groups, trainable
 
-_QUINTIC = (3.4445, -4.7750, 2.0315)
+QUINTIC = (3.4445, -4.7750, 2.0315)
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
 
 
@@ -21,6 +24,10 @@ class Muon(AdamSettings):
     adamw_lr: float = 6e-3
     momentum: float = 0.95
     newton_schulz_steps: int = 5
+    embedding_lr: PositiveFloat | None = None
+    head_lr: PositiveFloat | None = None
+    vector_lr: PositiveFloat | None = None
+    adamw_weight_decay: NonNegativeFloat | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,22 +42,35 @@ class Muon(AdamSettings):
         )
 
     def build(self, model: nn.Module) -> Optimizer:
+        return MuonOptimizer(self.groups(model, {}), self)
+
+    def groups(self, model: nn.Module, of_hidden: dict[str, Any]) -> list[dict[str, Any]]:
         hidden = _hidden_matrices(model)
         parameters = trainable(model)
-        shared = {"momentum": self.momentum, "iterations": self.newton_schulz_steps}
+        shared = {"momentum": self.momentum, "iterations": self.newton_schulz_steps, **of_hidden}
         groups = [
             {**shared, "name": "hidden" + "_transposed" * transposed, "params": weights, "transposed": transposed}
             for transposed in (False, True)
             if (weights := [p for p in parameters if hidden.get(p) is transposed])
         ]
-        rest = decay_groups([p for p in parameters if p not in hidden])
-        return MuonOptimizer([*groups, *({**group, "lr": self.adamw_lr} for group in rest)], self)
+        rest = [p for p in parameters if p not in hidden]
+        decay = {} if self.adamw_weight_decay is None else {"weight_decay": self.adamw_weight_decay}
+        tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+        heads = {head.weight for head in _heads(model) if head is not None} - tables
+        for name, weights, rate in [("embedding", tables, self.embedding_lr), ("head", heads, self.head_lr)]:
+            if rate is not None:
+                chosen, rest = [p for p in rest if p in weights], [p for p in rest if p not in weights]
+                groups += [{"name": name, "params": chosen, "lr": rate, **decay}] if chosen else []
+                if not chosen:
+                    caution(f"optimizer.{name}_lr has no effect: the model has no {name} matrix of its own.")
+        rates = {"matrices": self.adamw_lr, "vectors": self.vector_lr or self.adamw_lr}
+        return [*groups, *({**decay, **group, "lr": rates[group["name"]]} for group in decay_groups(rest))]
 
 
 def _hidden_matrices(model: nn.Module) -> dict[Tensor, bool]:
     """The weights that map features to features, each with whether it is stored as [inputs, outputs]."""
     modules = list(model.modules())
-    heads = {module.get_output_embeddings() for module in modules if _has_head(module)}  # type: ignore[operator]
+    heads = _heads(model)
     hidden: dict[Tensor, bool] = {}
     others: set[Tensor] = set()
     for module in modules:
@@ -66,8 +86,9 @@ def _hidden_matrices(model: nn.Module) -> dict[Tensor, bool]:
     return {weight: transposed for weight, transposed in hidden.items() if weight not in others}
 
 
-def _has_head(module: nn.Module) -> bool:
-    return callable(getattr(module, "get_output_embeddings", None))
+def _heads(model: nn.Module) -> set[Any]:
+    getters = (getattr(module, "get_output_embeddings", None) for module in model.modules())
+    return {get() for get in getters if callable(get)}
 
 
 class MuonOptimizer(FusedAdamW):
@@ -81,29 +102,36 @@ class MuonOptimizer(FusedAdamW):
         momenta = [self.state[weight]["momentum"] for weight in weights]
         torch._foreach_lerp_(momenta, gradients(weights), 1 - group["momentum"])
         ahead = torch._foreach_lerp(gradients(weights), momenta, group["momentum"])  # Nesterov
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
 
         by_shape: dict[torch.Size, list[int]] = defaultdict(list)
         for index, weight in enumerate(weights):
             by_shape[weight.shape].append(index)
-        for shape, indices in by_shape.items():
-            matrices = torch.stack([ahead[index] for index in indices]).flatten(2)
-            outputs, inputs = matrices.shape[:0:-1] if group["transposed"] else matrices.shape[1:]
-            updates = _orthogonalise(matrices, group["iterations"]).reshape(-1, *shape).contiguous()
-            rate = group["lr"] * max(1, outputs / inputs) ** 0.5
-            torch._foreach_add_([weights[index] for index in indices], updates.unbind(), alpha=-rate)
+        for indices in by_shape.values():
+            directions = torch.stack([ahead[index] for index in indices]).flatten(2)
+            self._step_alike(group, [weights[index] for index in indices], directions)
+
+    def _step_alike(self, group: dict[str, Any], weights: list[Tensor], directions: Tensor) -> None:
+        """Move weights of one shape together. `directions` is [count, rows, columns]."""
+        outputs, inputs = directions.shape[:0:-1] if group["transposed"] else directions.shape[1:]
+        updates = orthogonalise(directions, [QUINTIC] * group["iterations"]).reshape(-1, *weights[0].shape)
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        rate = group["lr"] * max(1, outputs / inputs) ** 0.5
+        torch._foreach_add_(weights, updates.contiguous().unbind(), alpha=-rate)
 
 
-def _orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
+def orthogonalise(
+    matrices: Tensor,
+    quintics: Sequence[tuple[float, float, float]],
+    divisor: Callable[[Tensor], Tensor] = lambda norms: norms.clamp(min=1e-7),
+) -> Tensor:
     """Push the singular values of [count, rows, columns] towards 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
-        return _orthogonalise(matrices.mT, iterations).mT
-    a, b, c = _QUINTIC
+        return orthogonalise(matrices.mT, quintics, divisor).mT
     # bfloat16 is accurate enough, but fast only where the hardware has it.
     native_bfloat16 = matrices.is_cuda and torch.cuda.get_device_capability(matrices.device)[0] >= 8
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = matrices / divisor(matrices.norm(dim=(1, 2), keepdim=True))
     x = x.to(torch.bfloat16 if native_bfloat16 else torch.float32)
-    for _ in range(iterations):
+    for a, b, c in quintics:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.to(matrices.dtype)

@@ -1,0 +1,231 @@
+"""A transformer with rotary positions that attends one way or both, with the speedruns' tricks as switches.
+
+It is a plain network, like a user's own: copy this file, change it, and name your copy as model._target_.
+"""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# How many features of its input a gate reads.
+_ATTENTION_GATE_INPUTS, _VALUE_GATE_INPUTS = 12, 32
+
+
+class Rotary(nn.Module):
+    attention_kind = "both"
+    max_length = None  # any length runs, though poorly beyond that of training
+
+    def __init__(
+        self,
+        vocab_size: int,
+        outputs: int,
+        max_seq_len: int,
+        layers: int = 4,
+        width: int = 128,
+        heads: int = 2,
+        feed_forward: int = 384,
+        dropout: float = 0.0,
+        rotary_base: float | None = 10_000,
+        qk_norm: bool = True,
+        activation: Literal["relu2", "swiglu"] = "swiglu",
+        zero_outputs: bool = True,
+        soft_cap: float | None = 15,
+        shortcut: bool = True,
+        values: Literal["own", "first", "embedding"] = "embedding",
+        unet: bool = True,
+        gate: bool = True,
+        unigram_bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if rotary_base and width // heads % 2:
+            raise ValueError(f"rotary positions turn pairs, so width / heads = {width // heads} must be even")
+        self.trained_length, self.head_size, self.rotary_base = max_seq_len, width // heads, rotary_base
+        self.embedding = nn.Embedding(vocab_size, width)
+        self.blocks = nn.ModuleList()
+        for depth in range(layers):
+            # The first layer has no other's values, and the embedding's go to the last and every second before it.
+            has_other_values = {"own": False, "first": depth > 0, "embedding": (layers - depth) % 2 == 1}[values]
+            attention = Attention(width, heads, qk_norm, gate, values if has_other_values else "own", zero_outputs)
+            mixer = FeedForward(width, feed_forward, activation, zero_outputs)
+            self.blocks.append(Block(attention, mixer, shortcut, dropout))
+        self.mixes_first_values = values == "first"
+        self.skips = nn.Parameter(torch.ones(layers // 2)) if unet and layers > 1 else None
+        self.head = Head(width, outputs, soft_cap, has_bias=unigram_bias and outputs == vocab_size)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, causal: bool | Tensor = True) -> Tensor:
+        """Token ids [rows, length], padded at the end, to logits. `causal` may be bool [rows]."""
+        first = norm(self.embedding(input_ids))
+        turns = self._turns(input_ids.shape[1], input_ids.device)
+        # A copy, or a compiler would take the first block for another function than the rest.
+        hidden, first_values, skipped = first.clone(), None, []
+        for depth, block in enumerate(self.blocks):
+            mirror = len(self.blocks) - 1 - depth
+            if self.skips is not None and mirror < len(self.skips):
+                hidden = torch.addcmul(hidden, skipped[mirror], self.skips[mirror])
+            hidden, values = block(hidden, first, first_values, turns, attention_mask, causal)
+            skipped.append(hidden)
+            if depth == 0 and self.mixes_first_values:
+                first_values = values
+        return self.head(norm(hidden))
+
+    def _turns(self, length: int, device: torch.device) -> Tensor | None:
+        """Cosine and sine of each position's angle for each pair of features: float32 [length, 1, pairs, 2]."""
+        if not self.rotary_base:
+            return None
+        speeds = self.rotary_base ** -(torch.arange(0, self.head_size, 2, device=device).float() / self.head_size)
+        angles = torch.arange(length, device=device).float()[:, None, None] * speeds
+        return torch.stack([angles.cos(), angles.sin()], dim=-1)
+
+    def start_from_counts(self, counts: Tensor) -> None:
+        """Called before training with each token's count: the untrained model then predicts their frequencies."""
+        if self.head.bias is not None:
+            logits, cap = (counts + 0.5).log(), self.head.cap
+            logits = logits - (logits.max() + logits.min()) / 2
+            self.head.bias.data.copy_(cap * (logits / cap).clamp(-0.99, 0.99).atanh() if cap else logits)
+
+
+class Block(nn.Module):
+    def __init__(self, attention: nn.Module, feed_forward: nn.Module, shortcut: bool, dropout: float) -> None:
+        super().__init__()
+        self.attention, self.feed_forward, self.dropout = attention, feed_forward, nn.Dropout(dropout)
+        self.shortcut = nn.Parameter(torch.tensor([1.1, 0.1])) if shortcut else None
+
+    def forward(
+        self,
+        hidden: Tensor,
+        first: Tensor,
+        first_values: Tensor | None,
+        turns: Tensor | None,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """`first` is the normed embedding. Also returns the attention's own values."""
+        if self.shortcut is not None:
+            hidden = torch.addcmul(self.shortcut[0] * hidden, self.shortcut[1], first)
+        attended, values = self.attention(norm(hidden), first, first_values, turns, attention_mask, causal)
+        hidden = hidden + self.dropout(attended)
+        return hidden + self.dropout(self.feed_forward(norm(hidden))), values
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, qk_norm: bool, gate: bool, values: str, zero_output: bool) -> None:
+        super().__init__()
+        self.heads, self.qk_norm = heads, qk_norm
+        self.query, self.key, self.value = (linear(width, width) for _ in range(3))
+        self.output = linear(width, width, zero_output)
+        # Gates are bare parameters, so that Muon leaves them to Adam.
+        self.gate = nn.Parameter(torch.zeros(heads, min(width, _ATTENTION_GATE_INPUTS))) if gate else None
+        self.first_share = nn.Parameter(torch.tensor([0.5])) if values == "first" else None
+        self.from_embedding = linear(width, width) if values == "embedding" else None
+        if self.from_embedding is not None:
+            self.value_gate = nn.Parameter(torch.zeros(heads, min(width, _VALUE_GATE_INPUTS)))
+
+    def forward(
+        self,
+        hidden: Tensor,
+        first: Tensor,
+        first_values: Tensor | None,
+        turns: Tensor | None,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        # All are [rows, length, heads, head size].
+        query, key, own = (part(hidden).unflatten(-1, (self.heads, -1)) for part in (self.query, self.key, self.value))
+        if self.qk_norm:
+            query, key = norm(query), norm(key)
+        if turns is not None:
+            query, key = turned(query, turns), turned(key, turns)
+        value = own
+        if self.first_share is not None and first_values is not None:
+            value = torch.lerp(own, first_values, self.first_share.to(own.dtype))
+        if self.from_embedding is not None:
+            value = torch.addcmul(own, self.from_embedding(first).view_as(own), 2 * gates(hidden, self.value_gate))
+        mixed = attend(query.to(own.dtype), key.to(own.dtype), value.to(own.dtype), attention_mask, causal)
+        if self.gate is not None:
+            mixed = mixed * gates(hidden, self.gate)
+        return self.output(mixed.flatten(2)), own
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, size: int, activation: str, zero_output: bool) -> None:
+        super().__init__()
+        self.up = linear(width, size)
+        self.gate = linear(width, size) if activation == "swiglu" else None
+        self.down = linear(size, width, zero_output)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        if self.gate is None:
+            return self.down(F.relu(self.up(hidden)).square())
+        return self.down(F.silu(self.gate(hidden)) * self.up(hidden))
+
+
+class Head(nn.Linear):
+    def __init__(self, width: int, outputs: int, cap: float | None, has_bias: bool) -> None:
+        super().__init__(width, outputs, bias=has_bias)
+        self.cap = cap
+        nn.init.normal_(self.weight, std=0.001)
+        if has_bias:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.cap:
+            return super().forward(input)
+        # Dividing before the product saves a pass over the logits.
+        logits = F.linear(input / self.cap, self.weight, None if self.bias is None else self.bias / self.cap)
+        return self.cap * logits.float().tanh()
+
+
+def linear(inputs: int, outputs: int, zero: bool = False) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=0 if zero else 1 / math.sqrt(inputs))
+    return layer
+
+
+def gates(hidden: Tensor, weight: Tensor) -> Tensor:
+    """One number between 0 and 1 for each head: [rows, length, heads, 1]."""
+    return F.linear(hidden[..., : weight.shape[1]], weight).sigmoid()[..., None]
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
+    """Flash attention takes `is_causal` or nothing, so only padded bidirectional rows get a mask."""
+    if isinstance(causal, Tensor):
+        # Both kinds for all rows: which rows are causal is known only to the device, and shapes stay fixed.
+        one_way, both_ways = (attend(query, key, value, attention_mask, kind) for kind in (True, False))
+        return torch.where(causal[:, None, None, None], one_way, both_ways)
+    mask = None if causal or attention_mask is None else attention_mask[:, None, None, :]
+    by_head = [part.transpose(1, 2) for part in (query, key, value)]
+    return F.scaled_dot_product_attention(*by_head, attn_mask=mask, is_causal=causal).transpose(1, 2)
+
+
+def turned(features: Tensor, turns: Tensor) -> Tensor:
+    """Turns each pair of neighbouring features by its position's angle."""
+    pairs = features.float().unflatten(-1, (-1, 2))
+    if not torch.compiler.is_compiling():
+        # One operation, which the compiler does not know.
+        return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns)).flatten(-2)
+    (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+    return torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1).flatten(-2)
+
+
+def norm(hidden: Tensor) -> Tensor:
+    """x / √(mean x² + 1e-6). torch's own is fused on a GPU, but not on a CPU."""
+    if hidden.is_cpu and not torch.compiler.is_compiling():
+        return _CpuNorm.apply(hidden.float())
+    return F.rms_norm(hidden, hidden.shape[-1:], eps=1e-6)
+
+
+class _CpuNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor) -> Tensor:
+        scale = (torch.linalg.vector_norm(hidden, dim=-1, keepdim=True).square() / hidden.shape[-1] + 1e-6).rsqrt()
+        ctx.save_for_backward(normed := hidden * scale, scale)
+        return normed
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        normed, scale = ctx.saved_tensors
+        return torch.addcmul(gradient, normed, (gradient * normed).mean(-1, keepdim=True), value=-1).mul_(scale)

@@ -1,0 +1,39 @@
+# @package _global_
+# The best causal model that we found for two minutes of one CPU core. Add data.train=YOUR_TEXT.
+# Source: the network and optimizer of the modded-nanogpt speedrun, with sizes and rates from a search on
+# held-out BabyLM text. The length is in steps, so that a run repeats exactly.
+defaults:
+  - override /tokenizer: bpe
+  - override /objective: clm
+  - override /model: rotary_tiny
+  - override /optimizer: normuon
+
+tokenizer:
+  vocab_size: 2048
+model:
+  layers: 2
+  width: 128
+  heads: 2
+  feed_forward: 256
+optimizer:
+  lr: 0.02
+  adamw_lr: 0.01
+  embedding_lr: 0.3
+  head_lr: 0.01
+  betas: [0.8, 0.95]
+  weight_decay: 0.0
+schedule:
+  shape: flat
+  warmup: 0.0
+  cooldown: 0.6
+  final_ratio: 0.0
+data:
+  max_seq_len: 64
+  batch_size: 32
+trainer:
+  max_steps: 700
+  precision: fastest
+checkpoint:
+  every_steps: 500
+validation:
+  every_steps: 500

@@ -1,0 +1,17 @@
+# A rotary transformer, causal and bidirectional: 28M parameters with 8,192 token types.
+_target_: babylm.models.rotary.Rotary
+layers: 12
+width: 384
+heads: 6
+feed_forward: 1024
+dropout: 0.1  # of each sublayer's output
+rotary_base: 10000  # null: no positions
+qk_norm: true
+activation: swiglu  # or relu2, which has a third fewer weights at the same feed_forward
+zero_outputs: true  # each sublayer's last matrix starts at 0
+soft_cap: 15  # of the logits; null for none
+shortcut: true  # each layer mixes the embedding in
+values: embedding  # where attention gets further values from; also first (layer), or own for none
+unet: true  # skips from the first half of the layers to the second
+gate: true  # on each head's result
+unigram_bias: true  # the head has a bias, which starts at the tokens' frequencies
