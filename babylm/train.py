@@ -22,6 +22,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.cli.ranks import start_ranks
     from babylm.config import text
     from babylm.config.data import build_data_module
+    from babylm.config.model import build_architecture
     from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
     from babylm.data.preparation import text_fingerprint
     from babylm.models.export import write_card
@@ -36,7 +37,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
         if folder.is_finished:
             return finished_result(folder, "text_fingerprint", lambda: text_fingerprint(data.corpus))
 
-        architecture = text.build_architecture(settings)
+        architecture = build_architecture(settings["model"])
         objective = text.build_objective(settings, architecture, data)
         if settings.get("check"):
             return text.run_checks(settings, data, architecture, objective, folder)

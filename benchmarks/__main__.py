@@ -9,7 +9,10 @@ import torch
 
 from benchmarks.harness import device
 
-BENCHMARKS = "encoding cold_start masking step hf_trainer fit_loop sharing scoring startup scaling curation".split()  # noqa: SIM905
+BENCHMARKS = (
+    *("encoding", "cold_start", "masking", "step", "hf_trainer", "rotary", "speedrun", "fit_loop", "sharing"),
+    *("scoring", "startup", "scaling", "curation"),
+)
 
 if __name__ == "__main__":
     hardware = torch.cuda.get_device_name() if device() == "cuda" else f"{os.cpu_count()} {platform.machine()} cores"

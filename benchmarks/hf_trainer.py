@@ -27,7 +27,7 @@ SETTINGS = (
 )
 
 
-class _Clock(transformers.TrainerCallback):
+class Clock(transformers.TrainerCallback):
     def __init__(self) -> None:
         self.ends: list[float] = []
 
@@ -59,17 +59,19 @@ def _compare(settings: list[str], causal: bool) -> tuple[float, float]:
         loss = F.cross_entropy(ours.eval()(batch["input_ids"], None, causal, positions), targets[positions])
         torch.testing.assert_close(loss, native.eval()(**batch).loss)
 
-    our_clock, their_clock = _Clock(), _Clock()
+    our_clock, their_clock = Clock(), Clock()
     with real_run(*settings, callbacks=[LambdaCallback(on_train_batch_end=our_clock.on_step_end)]) as result:
-        _train_natively(native, collator, rows, their_clock, str(result.run_dir / "trainer"))
+        train_natively(native, collator, rows, their_clock, str(result.run_dir / "trainer"))
     return our_clock.tokens_per_second, their_clock.tokens_per_second
 
 
-def _train_natively(native: Any, collator: Any, rows: list[Any], clock: _Clock, folder: str) -> None:
+def train_natively(
+    native: Any, collator: Any, rows: list[Any], clock: Clock, folder: str, batch_size: int = ROWS
+) -> None:
     arguments = transformers.TrainingArguments(
         output_dir=folder,
-        max_steps=STEPS,
-        per_device_train_batch_size=ROWS,
+        max_steps=len(rows) // batch_size,
+        per_device_train_batch_size=batch_size,
         learning_rate=1e-3,
         bf16=device() == "cuda",
         dataloader_pin_memory=device() == "cuda",

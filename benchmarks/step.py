@@ -47,7 +47,7 @@ def _step_flops(rows: int, length: int, scored: int) -> int:
     return 6 * (SMALL.layers * tokens * everywhere + finished * after_attention + head)
 
 
-def _matmul_rate() -> float:
+def matmul_rate() -> float:
     size, dtype = (8192, torch.bfloat16) if device() == "cuda" else (2048, torch.float32)
     matrix = torch.randn(size, size, device=device(), dtype=dtype)
     # The best of several tries, since it stands for a limit.
@@ -80,7 +80,7 @@ def _compare(rows: int, length: int, target: float) -> Iterator[Figure]:
     shape = f"`model=small`, {rows} rows of {length}"
     detail = f"{fast * 1e3:,.0f} ms against {slow * 1e3:,.0f} ms"
     yield Figure(f"Training step, {shape}", slow / fast, detail, at_least=target)
-    reached, rate = _step_flops(rows, length, len(positions)) / fast, _matmul_rate()
+    reached, rate = _step_flops(rows, length, len(positions)) / fast, matmul_rate()
     detail = f"{reached / 1e9:,.0f} of {rate / 1e9:,.0f} GFLOP/s"
     yield Figure(f"Share of the matmul rate, {shape}", 100 * reached / rate, detail, unit="%")
 

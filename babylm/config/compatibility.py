@@ -6,6 +6,7 @@ from omegaconf import OmegaConf
 
 from babylm.config import CONF
 from babylm.config.building import build
+from babylm.config.model import build_architecture
 from babylm.errors import UserError, require
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.schedule import RateSchedule
@@ -45,7 +46,7 @@ def _options(group: str) -> dict[str, Any]:
         content: Any = OmegaConf.load(file)
         section = content.get(group, content)  # a file that sets other groups too is written from the root
         if not OmegaConf.missing_keys(section):
-            options[file.stem] = build(section, group)
+            options[file.stem] = build_architecture(section) if group == "model" else build(section, group)
     return options
 
 

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat
-from torch import nn
 
-from babylm.config.building import arguments_for, build, checked, convert, target_of
+from babylm.config.building import build, checked, convert, target_of
 from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.config.data import build_tasks
 from babylm.config.trainer import build_optimization
@@ -20,7 +19,6 @@ from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
 from babylm.masking.schedule import RateSchedule
 from babylm.models.base import Architecture
-from babylm.models.plain import SUPPLIED, Plain
 from babylm.models.sharing import sharing_cores
 from babylm.objectives.base import Objective
 from babylm.objectives.building import build_model
@@ -38,15 +36,6 @@ _TOY_VOCABULARY = Vocabulary(size=8, bos_id=1, eos_id=2, pad_id=3, mask_id=4, sp
 class _EvaluationSettings(Interval):
     tasks: list[str] | None = None
     backend: str | None = None
-
-
-def build_architecture(settings: dict[str, Any]) -> Architecture:
-    section = dict(settings["model"])
-    target = target_of(section, "model")
-    if not (isinstance(target, type) and issubclass(target, nn.Module)):
-        return build(section, "model")
-    del section["_target_"]
-    return Plain(target, arguments_for(target, section, "model", given=SUPPLIED))
 
 
 def build_objective(settings: dict[str, Any], architecture: Architecture, data: TextDataModule) -> Objective:

@@ -42,6 +42,8 @@ class Rotary(nn.Module):
         super().__init__()
         if rotary_base and width // heads % 2:
             raise ValueError(f"rotary positions turn pairs, so width / heads = {width // heads} must be even")
+        if any(value is not None and value <= 0 for value in (rotary_base, soft_cap)):
+            raise ValueError("rotary_base and soft_cap are positive, or null to turn them off")
         self.trained_length, self.head_size, self.rotary_base = max_seq_len, width // heads, rotary_base
         self.embedding = nn.Embedding(vocab_size, width)
         self.blocks = nn.ModuleList()

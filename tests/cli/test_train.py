@@ -120,6 +120,9 @@ def test_each_recipe_names_its_source_trains_and_keeps_the_limits_of_its_track(l
     assert re.search(r"# Source.*\n(#.*\n)*", (ROOT / f"conf/experiment/{recipe}.yaml").read_text())
     settings = [f"experiment={recipe}", "data.seq_len_schedule=[[8,0.5]]", "data.batch_size=16"]
     module, rows = lab.fit(tmp_path, *settings)
+    if recipe == "cpu_speedrun":  # it is of no track, and causal
+        assert rows[-1]["valid/bits_per_byte"] < read_metrics(tmp_path)[0]["valid/bits_per_byte"]
+        return
     corpus = 100_000_000 if recipe == "strict" else 10_000_000
     assert (module.data.budget.max_corpus_words, module.data.budget.max_words_seen) == (corpus, 10 * corpus)
     assert rows[-1]["valid/masked_loss"] < read_metrics(tmp_path)[0]["valid/masked_loss"]

@@ -27,6 +27,7 @@ EXPORTS = {
 }
 EXPORTS |= {f"{name}_bpe": EXPORTS[name] for name in ("hybrid", "gpt2", "llama", "deberta")}
 EXPORTS |= {
+    "rotary": ("rotary_tiny", "mntp", [CAUSAL, MASKED], {}),
     "lstm": ("lstm.Lstm", "causal", [CAUSAL], {}),
     "plain": ("networks.Transformer", "mntp", [CAUSAL, MASKED], {}),
     "plain_detector": ("networks.Transformer", "rtd", [REPLACED], {}),

@@ -10,7 +10,7 @@ import torch
 from omegaconf import OmegaConf
 
 from babylm.config import CONF
-from babylm.config.building import build
+from babylm.config.model import build_architecture
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import prepare
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
@@ -41,7 +41,7 @@ def architecture(option, **changes):
         if not issubclass(chosen, torch.nn.Module):
             return chosen(**changes)
         return Plain(chosen, {key: changes[key] for key in inspect.signature(chosen).parameters if key in changes})
-    return build(OmegaConf.merge(OmegaConf.load(CONF / "model" / f"{option}.yaml"), changes), "model")
+    return build_architecture(OmegaConf.merge(OmegaConf.load(CONF / "model" / f"{option}.yaml"), changes))
 
 
 def small_model(option, causal=False, words=None, head="tokens", **changes):

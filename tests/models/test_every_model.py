@@ -18,6 +18,8 @@ CASES = {
     "hf-opt": ("hf", True, {"config": "opt"}),
     "hf-roberta": ("hf", False, {"config": "roberta"}),
     "hf-bert-decoder": ("hf", True, {"config": "bert", "overrides": {"is_decoder": True}}),
+    "rotary-causal": ("rotary_tiny", True, {}),
+    "rotary-bidirectional": ("rotary_tiny", False, {}),
     "lstm": ("lstm.Lstm", True, {}),
     "plain-causal": ("networks.Transformer", True, {}),
     "plain-bidirectional": ("networks.Transformer", False, {}),

@@ -10,8 +10,10 @@ from torch import nn
 from babylm.config import CONF
 from babylm.config.building import build
 from babylm.errors import UserError
+from babylm.models.rotary import Rotary
+from babylm.training.optimizers.normuon import polar_express
 
-OPTIONS = ["adamw", "lamb", "muon"]
+OPTIONS = ["adamw", "lamb", "muon", "normuon"]
 CHANGED = {"lr": 0.03, "betas": [0.7, 0.9], "eps": 0.01, "weight_decay": 0.3}
 
 
@@ -89,6 +91,54 @@ def muon_step(name, weight, gradient, state, settings):
     return settings.lr * (update + settings.weight_decay * weight)
 
 
+POLAR_EXPRESS = [
+    *((8.156555, -22.483293, 15.878770), (4.042930, -2.808917, 0.500018), (3.891668, -2.772484, 0.506065)),
+    *((3.285754, -2.368129, 0.464490), (2.346541, -1.709783, 0.423236)),
+]
+
+
+def normuon_step(name, weight, gradient, state, settings):
+    if weight.ndim == 1 or name.startswith(("embedding", "zero")):
+        return muon_step(name, weight, gradient, state, settings)
+    state["sum"] = settings.momentum * state.get("sum", 0) + gradient
+    matrix = (1 - settings.momentum) * (gradient + settings.momentum * state["sum"]).reshape(len(weight), -1)
+    matrix = matrix.T if name.startswith("transposed") else matrix
+    size = 1.02 * np.linalg.norm(matrix) + 1e-6 if settings.polar_express else np.linalg.norm(matrix)
+    u, s, vt = np.linalg.svd(matrix / size, full_matrices=False)
+    for a, b, c in POLAR_EXPRESS if settings.polar_express else [(3.4445, -4.7750, 2.0315)] * 5:
+        s = a * s + b * s**3 + c * s**5
+    update = orthogonal = u * s @ vt
+    if (beta := settings.row_beta) is not None:
+        state["v"] = beta * state.get("v", 0) + (1 - beta) * (orthogonal**2).mean(axis=1, keepdims=True)
+        update = orthogonal / (np.sqrt(state["v"]) + 1e-10)
+        update *= np.linalg.norm(orthogonal) / np.linalg.norm(update)
+    update = update * max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
+    update = (update.T if name.startswith("transposed") else update).reshape(weight.shape)
+    decays = update * weight >= 0 if settings.cautious else True
+    return settings.lr * (update + settings.weight_decay * weight * decays)
+
+
+def test_polar_express_brings_singular_values_from_two_thousandths_of_the_norm_near_one():
+    values = torch.cat([torch.logspace(np.log10(0.002), -1, 60), torch.zeros(1)])
+    values[-1] = (1 - values.square().sum()).sqrt()
+    found = polar_express(torch.diag(values)[None])[0].diagonal()
+    assert found.min() >= 0.85 and found.max() <= 1.15
+
+
+def test_each_group_moves_at_its_own_rate_and_only_hidden_matrices_are_orthogonalised():
+    model = Rotary(20, 20, 8, layers=2, width=16, feed_forward=8)
+    model.get_output_embeddings = lambda: model.head
+    rates = {"embedding_lr": 0.5, "head_lr": 0.25, "vector_lr": 0.125, "adamw_lr": 0.0625, "adamw_weight_decay": 0}
+    before = copy.deepcopy(model.state_dict())
+    train(model, recipe("normuon", **rates).build(model), [1])
+    # Adam's first step moves every weight by exactly its rate.
+    moves = {name: (weight - before[name]).abs() for name, weight in model.state_dict().items()}
+    expected = {"embedding.weight": 0.5, "head.weight": 0.25, "skips": 0.125, "blocks.0.attention.gate": 0.0625}
+    for name, rate in expected.items():
+        torch.testing.assert_close(moves[name], torch.full_like(moves[name], rate), atol=1e-3, rtol=0)
+    assert moves["blocks.0.attention.query.weight"].std() > 1e-3
+
+
 @pytest.mark.parametrize(
     ("option", "formula", "changes"),
     [
@@ -96,6 +146,9 @@ def muon_step(name, weight, gradient, state, settings):
         ("lamb", lamb_step, {}),
         ("lamb", lamb_step, CHANGED),
         ("muon", muon_step, {}),
+        ("normuon", normuon_step, {}),
+        ("normuon", normuon_step, {"cautious": False, "row_beta": 0.5}),
+        ("normuon", normuon_step, {"polar_express": False, "row_beta": None}),
         ("muon", muon_step, {**CHANGED, "adamw_lr": 0.1, "momentum": 0.5, "newton_schulz_steps": 3}),
     ],
 )
@@ -208,5 +261,5 @@ def test_steps_on_a_gpu_are_those_on_the_cpu(option):
     models = [network(), network().cuda()]
     for model in models:
         train(model, recipe(option).build(model), range(4))
-    tolerance = 5e-3 if option == "muon" else 1e-5
+    tolerance = 5e-3 if "muon" in option else 1e-5
     torch.testing.assert_close(models[0].state_dict(), models[1].cpu().state_dict(), atol=tolerance, rtol=0)
