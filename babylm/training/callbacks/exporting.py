@@ -1,11 +1,13 @@
 """Keeps a run exportable: at the challenge's word counts, from any checkpoint, and at its end."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import lightning
 
 from babylm.models.export import write_export
+from babylm.models.milestones import MilestoneWriter
 from babylm.training.run_folder import RunFolder
 
 _MILLION = 1_000_000
@@ -21,7 +23,7 @@ def export_model(module: Any, folder: Path, facts: dict[str, Any]) -> None:
 
 class ExportCallback(lightning.Callback):
     def __init__(self, folder: RunFolder, config: dict[str, Any]) -> None:
-        self._folder, self._config = folder, config
+        self._folder, self._config, self._writer = folder, config, MilestoneWriter()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, _outputs: Any, batch: Any, *_: Any) -> None:
         words, budget = module.counters["words_seen"], module.data.budget
@@ -30,10 +32,19 @@ class ExportCallback(lightning.Callback):
         for millions in _MILESTONES if budget.milestones else ():
             if words - batch.words < millions * _MILLION <= (budget.max_words_seen if at_limit else words):
                 module.check_health()
-                with module.stopwatch.paused():
-                    folder = self._folder.milestones / f"chck_{millions}M"
-                    export_model(module, folder, module.facts() | {"config": self._config})
+                with module.stopwatch.paused(), module.average.applied():
+                    if trainer.is_global_zero:
+                        folder, facts = self._folder.milestones / f"chck_{millions}M", {"config": self._config}
+                        self._writer.write(folder, module.blueprint, module.exported, module.facts() | facts)
+
+    def on_train_end(self, *_: Any) -> None:
+        self._writer.wait()
+
+    def on_exception(self, *_: Any) -> None:
+        with suppress(Exception):  # the run is already ending with an error, which may be this one
+            self._writer.wait()
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        self._writer.wait()  # a run that continues from here will not pass the earlier milestones again
         facts = module.facts() | {"config": self._config}
         checkpoint["export"] = {"blueprint": module.blueprint, "weights": module.exported_weights(), "facts": facts}
