@@ -140,7 +140,15 @@ class _GptBertLanguageModel(LanguageModel):
         return select(logits, positions).flatten(0, -2)
 
     def compile_body(self) -> None:
-        self._compiled = torch.compile(_body, dynamic=False)
+        from babylm.models import layerwise
+
+        body, run_layer = self.pretrained.model, torch.compile(layerwise.layer, dynamic=False)
+        has_hooks = body._forward_hooks or body._forward_pre_hooks
+        if _is_stock(body.forward) and _is_stock(body.encode) and not (has_hooks or body.gradient_checkpointing):
+            self._compiled = lambda body, *inputs: layerwise.encode(body, run_layer, *inputs)
+        else:
+            # Going layer by layer would pass by what the user has changed.
+            self._compiled = torch.compile(_body, dynamic=False)
 
 
 def _is_stock(method: Any) -> bool:

@@ -161,9 +161,10 @@ class StepModule(lightning.LightningModule):
 
     def _seed_dropout(self, step: int) -> None:
         seed = derive_seed(self.optimization.seed, "dropout", step, self.global_rank)
-        if self.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # torch.manual_seed also visits every other backend
-        else:
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed also visits every other device
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        elif self.device.type != "cpu":
             torch.manual_seed(seed)
 
     def sum_over_ranks(self, values: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ class PretrainingModule(StepModule):
         self.counters["words_seen"] = 0
         # Of this rank's rows in the last step, for the feedback callback.
         self.outcomes: list[Outcome] = []
-        self._z_loss, self._validators, self._compiler = z_loss, validators(objective), Compiler()
+        self._z_loss, self._validators, self.compiler = z_loss, validators(objective), Compiler()
 
     @property
     def exported(self) -> LanguageModel:
@@ -82,8 +82,11 @@ class PretrainingModule(StepModule):
         self._weights = torch.tensor(self.objective.weights, device=device)
         self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, static_shapes=device.type == "cuda")
         self.masker.setup(torch.tensor(prepared.train.counts, device=device), self.rates.mask_ratio)
-        if (device.type == "cuda" and self.data.packing.fills_rows) if compile == "auto" else compile:
-            self._compiler.start(self.model)
+        on_gpu, full_rows = device.type == "cuda", self.data.packing.fills_rows
+        if (on_gpu and full_rows) if compile == "auto" else compile:
+            size, rows = self.data.batches.micro_batch_size, self.data.batches.batch_size
+            one_pass = not size or size * self.trainer.world_size >= rows
+            self.compiler.start(self.model, self.data.cache_root, full_rows, graphs=on_gpu and one_pass)
 
     def micro_losses(self, batch: Batch) -> Sequence[Callable[[], tuple[Tensor, Tensor]]]:
         assert batch.number == self.global_step
@@ -101,7 +104,8 @@ class PretrainingModule(StepModule):
         return [partial(self._micro_loss, part, counts) for part in self._micro_batches(share)]
 
     def _micro_loss(self, examples: Examples, counts: Tensor) -> tuple[Tensor, Tensor]:
-        result = self._compiler.run(partial(self.objective.loss, self.model, examples, self._scoring))
+        shape = (examples.inputs.shape, examples.attention_mask is None, examples.causal is True)
+        result = self.compiler.run(partial(self.objective.loss, self.model, examples, self._scoring), shape)
         if result.outcome is not None:
             self.outcomes.append(result.outcome)
         for name, term in (result.terms or {}).items():

@@ -115,12 +115,9 @@ def test_a_failed_compile_gives_a_warning_and_the_same_losses(lab, tmp_path, cap
 
 def test_each_job_of_a_process_is_compiled_afresh(lab, tmp_path):
     graphs = []
-    with (
-        torch._dynamo.config.patch(recompile_limit=1),
-        torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward),
-    ):
-        for rows in (2, 3):
-            lab.fit(tmp_path / str(rows), "trainer.compile=true", "trainer.max_steps=1", f"data.batch_size={rows}")
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
+        for job in "ab":
+            lab.fit(tmp_path / job, "trainer.compile=true", "trainer.max_steps=1")
     assert len(graphs) == 2
 
 

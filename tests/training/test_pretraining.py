@@ -220,6 +220,15 @@ def test_a_gpu_with_its_defaults_follows_the_losses_of_the_cpu(lab, tmp_path, ob
     assert column(gpu, "train/loss") == pytest.approx(column(cpu, "train/loss"), rel=0.03)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("choice", ["model=tiny", "model=rotary_tiny", "optimizer=normuon", "experiment=speedrun"])
+def test_cuda_graphs_follow_the_losses_of_the_cpu_through_two_row_lengths(lab, tmp_path, choice):
+    settings = [choice, "model.layers=3", "model.dropout=0", "data.seq_len_schedule=[[8,0.5]]"]
+    (_, cpu), (module, gpu) = (lab.fit(tmp_path / k, *settings, f"trainer.accelerator={k}") for k in ("cpu", "cuda"))
+    assert module.compiler.uses_graphs
+    assert column(gpu, "train/loss") == pytest.approx(column(cpu, "train/loss"), rel=0.03)
+
+
 def test_a_compiled_run_has_one_graph_for_both_kinds_of_attention_and_the_same_losses(lab, tmp_path):
     graphs = []
     settings = ["masking=amlm", "objective.mntp_ratio=1", "model.dropout=0", "validation.max_tokens=128"]
