@@ -3,7 +3,7 @@ VENV ?= .venv
 COMPAT := .venv-compat
 BIN := $(VENV)/bin
 
-.PHONY: run test test-compat bench
+.PHONY: run test test-compat bench gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python -m babylm.train masking=amlm objective=gpt_bert
@@ -19,6 +19,10 @@ test-compat: $(VENV)/.installed-dev $(COMPAT)/.installed
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# A GPU machine may have no network, so this installs nothing.
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(shell command -v python) $(PYTHON)) -m benchmarks.gpu_check
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
