@@ -1,7 +1,7 @@
 """How much longer model=tiny needs to learn what the rotary recipes learn, on one thread. Two runs go at once.
 
-The baseline has a schedule fitted to each length, so each length is a run of its own. Its time to the recipe's
-figure is read between two lengths, on a logarithmic axis; if the longest falls short, that time is a lower bound.
+The baseline gets a little over the target's multiple of the recipe's time, with its schedule fitted to that length.
+If it then has not reached the recipe's figure, the ratio of the times is a lower bound; otherwise an upper one.
 """
 
 import math
@@ -21,10 +21,13 @@ from benchmarks.jobs import real_text
 
 SEEDS = (1, 2, 3)
 SHARED = "logger=none trainer.accelerator=cpu validation.every_steps=null validation.max_tokens=131072"
-# The figure, the recipe, the baseline and its lengths in steps, and the target.
+# The same tokenizer and rows as the baseline's, so that both are validated on the same masks.
+MASKED = "objective=gpt_bert tokenizer=morfessor_bpe data.max_seq_len=128 data.batch_size=16 trainer.max_steps=400"
+TARGET = 5 if has_bfloat16() else 3
+# The figure, the recipe, the baseline and its length in steps, and the target.
 RACES = [
-    ("valid/bits_per_byte", "experiment=cpu_speedrun", "model=tiny objective=clm", [400], 5 if has_bfloat16() else 3),
-    ("valid/masked_loss", "MASKED", "model=tiny objective=gpt_bert", [150], 2),
+    ("valid/bits_per_byte", "experiment=cpu_speedrun", "model=tiny objective=clm", 140 * TARGET, TARGET),
+    ("valid/masked_loss", f"experiment=cpu_speedrun {MASKED}", "model=tiny objective=gpt_bert", 170, 2),
 ]
 
 
@@ -39,29 +42,22 @@ def run(settings: str) -> tuple[dict[str, float], float]:
         return RunFolder(Path(folder)).read_summary(), usage.ru_maxrss / 1e6
 
 
-def seconds_to(goal: float, curve: list[tuple[float, float]]) -> tuple[float, str]:
-    """`curve` holds (seconds, figure). Also says whether the result is a bound."""
-    for (early, worse), (late, better) in zip(curve, curve[1:], strict=False):  # noqa: RUF007
-        if worse > goal >= better:
-            return early * math.exp(math.log(late / early) * (worse - goal) / (worse - better)), ""
-    return (curve[-1][0], "over ") if curve[-1][1] > goal else (curve[0][0], "under ")
-
-
 def measure() -> Iterator[Figure]:
-    for figure, recipe, baseline, lengths, target in RACES:
-        settings = [*(f"{baseline} trainer.max_steps={steps}" for steps in lengths), recipe]
+    for figure, recipe, baseline, steps, target in RACES:
+        settings = [f"{baseline} trainer.max_steps={steps}", recipe]
         with ThreadPoolExecutor(2) as pool:
             futures = [[pool.submit(run, f"{each} seed={seed}") for seed in SEEDS] for each in settings]
             results = [[future.result() for future in seeds] for seeds in futures]
-        *curve, (seconds, goal) = (
-            tuple(statistics.mean(summary[key] for summary, _ in seeds) for key in ("train_seconds", figure))
+        (slow, theirs), (fast, ours) = (
+            [statistics.mean(summary[key] for summary, _ in seeds) for key in ("train_seconds", figure)]
             for seeds in results
         )
-        theirs, bound = seconds_to(goal, curve)
-        tried = ", ".join(f"{value:.3f} in {time:.0f} s" for time, value in curve)
-        detail = f"{goal:.3f} in {seconds:.0f} s against {bound}{theirs:.0f} s; the baseline reached {tried}"
-        yield Figure(f"Time to the same {figure}, `{recipe.split()[0]}`", theirs / seconds, detail, at_least=target)
-        yield Figure("Its peak memory", max(memory for _, memory in results[-1]), "", at_most=2, unit=" GB")
+        is_behind = theirs > ours
+        detail = f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s"
+        name = f"Time to the same {figure}, {'at least' if is_behind else 'at most'}"
+        # An upper bound shows nothing about the target.
+        yield Figure(name, slow / fast, detail, at_least=target if is_behind else math.inf)
+        yield Figure("The recipe's peak memory", max(memory for _, memory in results[1]), "", at_most=2, unit=" GB")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,8 @@ class Rotary(nn.Module):
         first = norm(self.embedding(input_ids))
         turns = self._turns(input_ids.shape[1], input_ids.device)
         # A copy, or a compiler would take the first block for another function than the rest.
-        hidden, first_values, skipped = first.clone(), None, []
+        hidden, first_values = first.clone(), None
+        skipped: list[Tensor] = []
         for depth, block in enumerate(self.blocks):
             mirror = len(self.blocks) - 1 - depth
             if self.skips is not None and mirror < len(self.skips):
@@ -198,8 +199,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | N
         one_way, both_ways = (attend(query, key, value, attention_mask, kind) for kind in (True, False))
         return torch.where(causal[:, None, None, None], one_way, both_ways)
     mask = None if causal or attention_mask is None else attention_mask[:, None, None, :]
-    by_head = [part.transpose(1, 2) for part in (query, key, value)]
-    return F.scaled_dot_product_attention(*by_head, attn_mask=mask, is_causal=causal).transpose(1, 2)
+    query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal).transpose(1, 2)
 
 
 def turned(features: Tensor, turns: Tensor) -> Tensor:

@@ -55,11 +55,11 @@ class Muon(AdamSettings):
         ]
         rest = [p for p in parameters if p not in hidden]
         decay = {} if self.adamw_weight_decay is None else {"weight_decay": self.adamw_weight_decay}
-        tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+        tables: set[Any] = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
         heads = {head.weight for head in _heads(model) if head is not None} - tables
-        for name, weights, rate in [("embedding", tables, self.embedding_lr), ("head", heads, self.head_lr)]:
+        for name, kind, rate in [("embedding", tables, self.embedding_lr), ("head", heads, self.head_lr)]:
             if rate is not None:
-                chosen, rest = [p for p in rest if p in weights], [p for p in rest if p not in weights]
+                chosen, rest = [p for p in rest if p in kind], [p for p in rest if p not in kind]
                 groups += [{"name": name, "params": chosen, "lr": rate, **decay}] if chosen else []
                 if not chosen:
                     caution(f"optimizer.{name}_lr has no effect: the model has no {name} matrix of its own.")
