@@ -9,31 +9,39 @@ defaults:
   - override /optimizer: normuon
 
 tokenizer:
-  vocab_size: 2048
+  vocab_size: 4096
 model:
   layers: 2
-  width: 128
+  width: 96
   heads: 2
-  feed_forward: 256
+  feed_forward: 192
+  # None of these paid for its time in a model this small.
+  qk_norm: false
+  soft_cap: null
+  shortcut: false
+  values: own
+  unet: false
+  gate: false
+  unigram_bias: false
 optimizer:
-  lr: 0.02
+  lr: 0.03
+  momentum: 0.85
   adamw_lr: 0.01
-  embedding_lr: 0.3
-  head_lr: 0.01
+  embedding_lr: 0.5
   betas: [0.8, 0.95]
   weight_decay: 0.0
 schedule:
   shape: flat
   warmup: 0.0
-  cooldown: 0.6
+  cooldown: 0.7
   final_ratio: 0.0
 data:
   max_seq_len: 64
   batch_size: 32
 trainer:
-  max_steps: 700
+  max_steps: 600
   precision: fastest
 checkpoint:
-  every_steps: 500
+  every_steps: 300
 validation:
-  every_steps: 500
+  every_steps: 300
