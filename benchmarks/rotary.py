@@ -17,7 +17,7 @@ from benchmarks.hf_trainer import Clock, train_natively
 from benchmarks.jobs import real_run, untrained
 from benchmarks.step import matmul_rate
 
-STEPS, WARMUP = (100, 30) if device() == "cuda" else (6, 1)
+STEPS, WARMUP = (100, 30) if device() == "cuda" else (14, 3)
 LAYERS, WIDTH, HEADS, FEED_FORWARD, TYPES = 12, 384, 6, 1024, 8192
 SETTINGS = ("model=rotary_small", "objective=clm", "tokenizer=bpe", f"tokenizer.vocab_size={TYPES}")
 SETTINGS += (f"trainer.max_steps={STEPS}", "validation.max_tokens=512", "optimizer=adamw")

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from babylm import load_config
 from babylm.models.cpu import has_bfloat16
 from babylm.training.run_folder import RunFolder
 from benchmarks.harness import Figure, show
@@ -23,11 +24,11 @@ SEEDS = (1, 2, 3)
 SHARED = "logger=none trainer.accelerator=cpu validation.every_steps=null validation.max_tokens=131072"
 # The same tokenizer and rows as the baseline's, so that both are validated on the same masks.
 MASKED = "objective=gpt_bert tokenizer=morfessor_bpe data.max_seq_len=128 data.batch_size=16 trainer.max_steps=400"
-TARGET = 5 if has_bfloat16() else 3
-# The figure, the recipe, the baseline and its length in steps, and the target.
+TRIAL_STEPS, MARGIN = 48, 1.15
+# The figure, the recipe, the baseline and the target.
 RACES = [
-    ("valid/bits_per_byte", "experiment=cpu_speedrun", "model=tiny objective=clm", 140 * TARGET, TARGET),
-    ("valid/masked_loss", f"experiment=cpu_speedrun {MASKED}", "model=tiny objective=gpt_bert", 170, 2),
+    ("valid/bits_per_byte", "experiment=cpu_speedrun", "model=tiny objective=clm", 5 if has_bfloat16() else 3),
+    ("valid/masked_loss", f"experiment=cpu_speedrun {MASKED}", "model=tiny objective=gpt_bert", 2),
 ]
 
 
@@ -43,9 +44,12 @@ def run(settings: str) -> tuple[dict[str, float], float]:
 
 
 def measure() -> Iterator[Figure]:
-    for figure, recipe, baseline, steps, target in RACES:
-        settings = [f"{baseline} trainer.max_steps={steps}", recipe]
+    for figure, recipe, baseline, target in RACES:
         with ThreadPoolExecutor(2) as pool:
+            trials = pool.map(run, [f"{each} trainer.max_steps={TRIAL_STEPS}" for each in (baseline, recipe)])
+            slow, fast = (summary["train_seconds"] for summary, _ in trials)
+            steps = round(MARGIN * target * fast / slow * load_config("train", recipe.split()).trainer.max_steps)
+            settings = [f"{baseline} trainer.max_steps={steps}", recipe]
             futures = [[pool.submit(run, f"{each} seed={seed}") for seed in SEEDS] for each in settings]
             results = [[future.result() for future in seeds] for seeds in futures]
         (slow, theirs), (fast, ours) = (
@@ -53,7 +57,7 @@ def measure() -> Iterator[Figure]:
             for seeds in results
         )
         is_behind = theirs > ours
-        detail = f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s"
+        detail = f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s and {steps} steps"
         name = f"Time to the same {figure}, {'at least' if is_behind else 'at most'}"
         # An upper bound shows nothing about the target.
         yield Figure(name, slow / fast, detail, at_least=target if is_behind else math.inf)

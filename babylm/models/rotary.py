@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 # How many features of its input a gate reads.
 _ATTENTION_GATE_INPUTS, _VALUE_GATE_INPUTS = 12, 32
+# Up to this length of a row, a CPU keeps all attention weights in memory.
+_SHORT_ROW = 512
 
 
 class Rotary(nn.Module):
@@ -93,7 +95,7 @@ class Rotary(nn.Module):
 class Block(nn.Module):
     def __init__(self, attention: nn.Module, feed_forward: nn.Module, shortcut: bool, dropout: float) -> None:
         super().__init__()
-        self.attention, self.feed_forward, self.dropout = attention, feed_forward, nn.Dropout(dropout)
+        self.attention, self.feed_forward, self.dropout = attention, feed_forward, Dropout(dropout)
         self.shortcut = nn.Parameter(torch.tensor([1.1, 0.1])) if shortcut else None
 
     def forward(
@@ -181,6 +183,22 @@ class Head(nn.Linear):
         return self.cap * logits.float().tanh()
 
 
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and eager_on_cpu(input)):
+            return super().forward(input)
+        # A CPU draws numbers one by one, so each serves four elements.
+        noise = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        kept = (noise[: input.numel()] >= dropped - 2**15).view(torch.uint8).view(input.shape)
+        return input * kept.float().mul_(2**16 / (2**16 - dropped))
+
+
+def eager_on_cpu(tensor: Tensor) -> bool:
+    """Where torch fuses little, some operations are faster written out."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
 def linear(inputs: int, outputs: int, zero: bool = False) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=0 if zero else 1 / math.sqrt(inputs))
@@ -200,7 +218,13 @@ def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | N
         return torch.where(causal[:, None, None, None], one_way, both_ways)
     mask = None if causal or attention_mask is None else attention_mask[:, None, None, :]
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal).transpose(1, 2)
+    if not (eager_on_cpu(query) and (length := query.shape[2]) <= _SHORT_ROW):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal).transpose(1, 2)
+    bias = torch.full((length, length), -torch.inf if causal else 0, dtype=query.dtype).triu(1)
+    if mask is not None:
+        bias = torch.where(mask, bias[:1], -torch.inf).repeat_interleave(query.shape[1], dim=0)[:, 0]
+    scores = torch.baddbmm(bias, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=query.shape[3] ** -0.5)
+    return (scores.softmax(dim=-1) @ value.flatten(0, 1)).view(value.shape).transpose(1, 2)
 
 
 def turned(features: Tensor, turns: Tensor) -> Tensor:
@@ -215,7 +239,7 @@ def turned(features: Tensor, turns: Tensor) -> Tensor:
 
 def norm(hidden: Tensor) -> Tensor:
     """x / √(mean x² + 1e-6). torch's own is fused on a GPU, but not on a CPU."""
-    if hidden.is_cpu and not torch.compiler.is_compiling():
+    if eager_on_cpu(hidden):
         return _CpuNorm.apply(hidden.float())
     return F.rms_norm(hidden, hidden.shape[-1:], eps=1e-6)
 

@@ -39,9 +39,9 @@ data:
   max_seq_len: 64
   batch_size: 32
 trainer:
-  max_steps: 600
+  max_steps: 1000
   precision: fastest
 checkpoint:
-  every_steps: 300
+  every_steps: 500
 validation:
-  every_steps: 300
+  every_steps: 500

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from babylm import UserError
-from babylm.models.rotary import Rotary
+from babylm.models.rotary import Dropout, Rotary, attend
 from tests import commands
 from tests.lab import options, read_metrics
 
@@ -140,3 +140,20 @@ def test_items_longer_than_its_rows_are_scored_with_one_warning_and_its_export_n
 def test_sizes_that_do_not_fit_are_refused(lab, tmp_path, setting, words):
     with pytest.raises(UserError, match=words):
         lab.whole(tmp_path, "model=rotary_tiny", setting)
+
+
+@pytest.mark.parametrize(("causal", "padded"), [(True, False), (False, False), (False, True)])
+def test_attention_written_out_for_a_cpu_is_torchs(causal, padded):
+    torch.manual_seed(0)
+    parts, real = torch.randn(3, 2, 5, 3, 4), torch.arange(5) < torch.tensor([[5], [2]])
+    mask = real[:, None, None] if padded else None
+    expected = F.scaled_dot_product_attention(*parts.transpose(2, 3), attn_mask=mask, is_causal=causal)
+    torch.testing.assert_close(attend(*parts, real if padded else None, causal), expected.transpose(1, 2))
+
+
+def test_dropout_drops_its_share_independently_and_keeps_the_mean():
+    torch.manual_seed(0)
+    found = Dropout(0.2)(torch.ones(999, 1001))
+    dropped = (found == 0).float()
+    assert found.unique().tolist() == pytest.approx([0, 1.25], rel=1e-4)
+    assert [dropped.mean(), (dropped[:, 1:] * dropped[:, :-1]).mean()] == pytest.approx([0.2, 0.04], abs=0.002)

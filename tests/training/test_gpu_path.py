@@ -89,7 +89,8 @@ class Watch(TorchFunctionMode, lightning.Callback):
 
 
 @pytest.mark.parametrize("recipe", ["strict_small", "speedrun"])
-def test_only_a_logged_step_waits_for_the_device_and_rotary_attends_without_a_mask(lab, tmp_path, recipe):
+def test_only_a_logged_step_waits_for_the_device_and_rotary_needs_no_mask(lab, tmp_path, monkeypatch, recipe):
+    monkeypatch.setattr("babylm.models.rotary.eager_on_cpu", lambda tensor: False)
     watch, settings = Watch(), [f"experiment={recipe}", "data.seq_len_schedule=[]", "trainer.max_steps=5", *QUIET]
     lab.fit(tmp_path, *settings, "trainer.log_every_n_steps=3", callbacks=[as_on_a_gpu, watch])
     assert [watch.reads[step] for step in (0, 1, 3)] == [[], [], []] and "__float__" in watch.reads[2]
