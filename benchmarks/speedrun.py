@@ -22,9 +22,10 @@ from benchmarks.jobs import real_text
 
 SEEDS = (1, 2, 3)
 SHARED = "logger=none trainer.accelerator=cpu validation.every_steps=null validation.max_tokens=131072"
-# The same tokenizer and rows as the baseline's, so that both are validated on the same masks.
-MASKED = "objective=gpt_bert tokenizer=morfessor_bpe data.max_seq_len=128 data.batch_size=16 trainer.max_steps=400"
-TRIAL_STEPS, MARGIN = 48, 1.15
+# The same tokenizer as the baseline's, so that both are validated on the same masks.
+MASKED = "objective=gpt_bert tokenizer=morfessor_bpe trainer.max_steps=400"
+# The first steps are slow, most of all the recipe's, so a trial gives the baseline a little more than its share.
+TRIAL_STEPS = 48
 # The figure, the recipe, the baseline and the target.
 RACES = [
     ("valid/bits_per_byte", "experiment=cpu_speedrun", "model=tiny objective=clm", 5 if has_bfloat16() else 3),
@@ -43,21 +44,26 @@ def run(settings: str) -> tuple[dict[str, float], float]:
         return RunFolder(Path(folder)).read_summary(), usage.ru_maxrss / 1e6
 
 
+def fitted(pool: ThreadPoolExecutor, baseline: str, recipe: str, target: float) -> str:
+    """The baseline's settings, with the steps that take `target` times as long as the recipe."""
+    trials = pool.map(run, [f"{each} trainer.max_steps={TRIAL_STEPS}" for each in (baseline, recipe)])
+    slow, fast = (summary["train_seconds"] for summary, _ in trials)
+    steps = round(target * fast / slow * load_config("train", recipe.split()).trainer.max_steps)
+    return f"{baseline} trainer.max_steps={steps}"
+
+
 def measure() -> Iterator[Figure]:
-    for figure, recipe, baseline, target in RACES:
-        with ThreadPoolExecutor(2) as pool:
-            trials = pool.map(run, [f"{each} trainer.max_steps={TRIAL_STEPS}" for each in (baseline, recipe)])
-            slow, fast = (summary["train_seconds"] for summary, _ in trials)
-            steps = round(MARGIN * target * fast / slow * load_config("train", recipe.split()).trainer.max_steps)
-            settings = [f"{baseline} trainer.max_steps={steps}", recipe]
-            futures = [[pool.submit(run, f"{each} seed={seed}") for seed in SEEDS] for each in settings]
-            results = [[future.result() for future in seeds] for seeds in futures]
+    with ThreadPoolExecutor(2) as pool:
+        pairs = [(fitted(pool, baseline, recipe, target), recipe) for _, recipe, baseline, target in RACES]
+        races = [[[pool.submit(run, f"{each} seed={seed}") for seed in SEEDS] for each in pair] for pair in pairs]
+    for (figure, *_, target), futures in zip(RACES, races, strict=True):
+        results = [[future.result() for future in seeds] for seeds in futures]
         (slow, theirs), (fast, ours) = (
             [statistics.mean(summary[key] for summary, _ in seeds) for key in ("train_seconds", figure)]
             for seeds in results
         )
         is_behind = theirs > ours
-        detail = f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s and {steps} steps"
+        detail = f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s and {results[0][0][0]['steps']} steps"
         name = f"Time to the same {figure}, {'at least' if is_behind else 'at most'}"
         # An upper bound shows nothing about the target.
         yield Figure(name, slow / fast, detail, at_least=target if is_behind else math.inf)

@@ -125,7 +125,7 @@ class PlainModel(PlainPreTrainedModel):
 
         with self.network.head.register_forward_pre_hook(before_head) if self.config.hidden_size else nullcontext():
             logits = self.call(input_ids, attention_mask, causal)
-        return logits[0] if narrows else _at(logits, positions), states[0] if states else None
+        return logits.squeeze(0) if narrows else _at(logits, positions), states[0] if states else None
 
     def _run_each_kind(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: Tensor, positions: Tensor | None

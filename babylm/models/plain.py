@@ -166,6 +166,8 @@ def _checked_logits(body: Any, name: str, ids: Tensor, causal: bool, outputs: in
 
 class _PlainLanguageModel(LanguageModel):
     _is_compiled = False
+    # That rounds bfloat16 gradients otherwise, so the other models, whose stored runs must repeat, go without.
+    takes_loss_in_pieces = True
 
     @property
     def width(self) -> int | None:

@@ -12,6 +12,7 @@ from torch.nn import functional
 from babylm.errors import UserError, require
 from babylm.masking.adaptive import Outcome
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Result, Scoring
+from babylm.objectives.cross_entropy import SummedCrossEntropy
 
 _TAKEN_NAMES = {"loss", "lr", "tokens_per_s"}
 
@@ -47,6 +48,11 @@ class TokenObjective(Objective):
 
     def loss(self, model: Any, examples: Examples, scoring: Scoring) -> Result:
         is_plain = type(self).loss_terms is TokenObjective.loss_terms
+        in_pieces = getattr(model, "takes_loss_in_pieces", False) and model.training and examples.inputs.is_cpu
+        if in_pieces and is_plain and scoring == Scoring() and torch.is_autocast_enabled("cpu"):
+            positions, _ = _scored_positions(examples, static=False)
+            logits = model(examples.inputs, examples.attention_mask, examples.causal, positions)
+            return Result(SummedCrossEntropy.apply(logits, examples.targets.flatten()[positions])[None], 0.0, None)
         return predict(model, examples, scoring, None if is_plain else self.loss_terms).result
 
 

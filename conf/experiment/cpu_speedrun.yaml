@@ -36,8 +36,8 @@ schedule:
   cooldown: 0.7
   final_ratio: 0.0
 data:
-  max_seq_len: 64
-  batch_size: 32
+  max_seq_len: 128
+  batch_size: 16
 trainer:
   max_steps: 1000
   precision: fastest
