@@ -23,7 +23,7 @@ from benchmarks.jobs import real_text
 SEEDS = (1, 2, 3)
 SHARED = "logger=none trainer.accelerator=cpu validation.every_steps=null validation.max_tokens=131072"
 # The same tokenizer as the baseline's, so that both are validated on the same masks.
-MASKED = "objective=gpt_bert tokenizer=morfessor_bpe trainer.max_steps=400"
+MASKED = "objective=gpt_bert tokenizer=morfessor_bpe trainer.max_steps=200"
 # The first steps are slow, most of all the recipe's, so a trial gives the baseline a little more than its share.
 TRIAL_STEPS = 48
 # The figure, the recipe, the baseline and the target.
