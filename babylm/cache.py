@@ -33,7 +33,7 @@ def file_digest(path: Path) -> str:
 def cached(root: Path, kind: str, key: str, build: Callable[[Path], None]) -> Path:
     """Return the folder `root/kind/key`, after `build(empty_folder)` unless an intact one is there."""
     entry = root / kind / key
-    if _is_intact(entry):
+    if is_intact(entry):
         return entry
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.with_name(f".{key}.lock"))
@@ -43,7 +43,7 @@ def cached(root: Path, kind: str, key: str, build: Callable[[Path], None]) -> Pa
         note(f"Waiting for another process that is preparing {entry}")
         lock.acquire()
     try:
-        if not _is_intact(entry):
+        if not is_intact(entry):
             if entry.exists():
                 warn(f"the cache entry {entry} is damaged, and is built again.")
             remove_drafts(entry.parent, key)
@@ -60,7 +60,7 @@ def _digests(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
 
 
-def _is_intact(entry: Path) -> bool:
+def is_intact(entry: Path) -> bool:
     try:
         recorded = json.loads((entry / _MANIFEST).read_bytes())["files"]
         return bool(recorded) and all(file_digest(entry / name) == recorded[name] for name in recorded)

@@ -14,6 +14,7 @@ error_console = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _cautions: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 # True while a rank repeats what the process that started it has already said.
 muted = ContextVar("muted", default=False)
 
@@ -21,6 +22,17 @@ muted = ContextVar("muted", default=False)
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def one_line(text: str) -> str:
+    """Text with control characters and the undecodable bytes of file names spelt out."""
+    return re.sub(r"[\n\t]", " ", printable(text)).encode(errors="backslashreplace").decode()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def is_first_rank() -> bool:
@@ -40,6 +52,8 @@ def warn(message: str) -> None:
 
 def caution(message: str) -> None:
     """Warn of something that bears on the figures. A run also keeps it in its summary and on its page, once."""
+    if (heard := _heard.get()) is not None and message not in heard:
+        heard.append(message)
     kept = _cautions.get()
     if kept is None or message not in kept:
         warn(message)
@@ -60,6 +74,17 @@ def keeping_cautions() -> Iterator[None]:
         _cautions.reset(token)
 
 
+@contextmanager
+def listening() -> Iterator[list[str]]:
+    """Collects the cautions of the block, also those that were given before and so are not printed again."""
+    heard: list[str] = []
+    token = _heard.set(heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
+
+
 def progress_bar() -> Progress:
     """A bar that vanishes when done, and is silent in a log file and on other ranks."""
     return Progress(
@@ -70,5 +95,5 @@ def progress_bar() -> Progress:
         console=error_console,
         transient=True,
         refresh_per_second=4,
-        disable=not (is_first_rank() and error_console.is_terminal),
+        disable=muted.get() or not (is_first_rank() and error_console.is_terminal),
     )

@@ -17,11 +17,12 @@ def prepare(config: DictConfig) -> "Prepared":
     from babylm.config.unread import name_unread_keys
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
+    from babylm.evaluation.tasks import Task
 
     name_unread_keys(config, "prepare")
     data = build_data_module(config)
     # Read first, so that a mistake in them does not wait for Morfessor.
-    tasks = build_tasks(plain(config), data)
+    tasks = [task for task in build_tasks(plain(config), data) if isinstance(task, Task)]
 
     prepared = data.prepared
     show_sizes(prepared, data.source_shares())

@@ -11,7 +11,7 @@ from benchmarks.harness import device
 
 BENCHMARKS = (
     *("encoding", "cold_start", "masking", "step", "hf_trainer", "rotary", "speedrun", "fit_loop", "sharing"),
-    *("scoring", "startup", "scaling", "curation"),
+    *("scoring", "submission", "startup", "scaling", "curation"),
 )
 
 if __name__ == "__main__":

@@ -63,7 +63,9 @@ def measure() -> Iterator[Figure]:
             for seeds in results
         )
         is_behind = theirs > ours
-        detail = f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s and {results[0][0][0]['steps']} steps"
+        detail = (
+            f"{ours:.3f} in {fast:.0f} s, against {theirs:.3f} in {slow:.0f} s and {results[0][0][0]['steps']} steps"
+        )
         name = f"Time to the same {figure}, {'at least' if is_behind else 'at most'}"
         # An upper bound shows nothing about the target.
         yield Figure(name, slow / fast, detail, at_least=target if is_behind else math.inf)

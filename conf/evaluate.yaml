@@ -1,7 +1,9 @@
 defaults: [command, _self_]
 
 model_path: ???  # a run folder, a model folder or a Hub id
-eval_data: ???  # a folder of tasks, a file of pairs, or the official sets: babylm, babylm_fast
+eval_data: null  # a folder of tasks, a file of pairs or reading times, or the official sets: babylm, babylm_fast
+milestones: null  # true also scores each of the model's milestones; or the folder with chck_1M and so on
+surprisal: null  # a text file, to get the surprisal of each of its words
 backend: null  # causal, mlm, mntp or rtd; by default from the run or the architecture
 output_dir: null  # by default a new folder under outputs/evaluate
 tasks: null  # score only these, such as [blimp,supplement]
@@ -22,6 +24,8 @@ hydra:
 
         python -m babylm.evaluate model_path=outputs/my_run eval_data=babylm_fast
         python -m babylm.evaluate model_path=openai-community/gpt2 eval_data=pairs.csv backend=causal
+        python -m babylm.evaluate model_path=outputs/my_run eval_data=babylm_fast milestones=true
+        python -m babylm.evaluate model_path=outputs/my_run surprisal=story.txt
 
       eval_data is a folder of tasks, a file with sentence_good and sentence_bad, or babylm for the full sets.
       backend is causal, mlm, mntp or rtd; by default it follows from the run or the architecture.

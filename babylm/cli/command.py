@@ -30,6 +30,8 @@ COMMANDS = {
     "train": "prepare a corpus, train a language model, export it and score it",
     "prepare": "tokenize a corpus into the cache, and show what training would see",
     "evaluate": "score a run or any Hugging Face model",
+    "finetune": "fine-tune one on (Super)GLUE, or on your own table",
+    "submit": "compute every score of the leaderboard, and write the file to upload",
     "report": "compare runs, and say which differences are more than noise",
     "export": "turn a checkpoint into a Hugging Face folder",
     "counts": "write how often each token occurs",

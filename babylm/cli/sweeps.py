@@ -53,7 +53,7 @@ def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float
         config.choices = chosen_options(hydra) or config.get("choices", {})
         config.sweep = _literal(Path(hydra.sweep.dir).resolve().name) if in_sweep() else None
         if in_sweep():
-            config.run_dir = _literal(_folder_in_sweep(config.run_dir))
+            config.run_dir = _literal(folder_in_sweep(config.run_dir))
         elif config.run_dir is None and any(text.startswith("hydra.run.dir=") for text in hydra.overrides.hydra):
             config.run_dir = _literal(hydra.run.dir)
     try:
@@ -105,7 +105,7 @@ def _figure(result: Result, name: str | None) -> float | None:
     return result.summary[name]
 
 
-def _folder_in_sweep(run_dir: object) -> Path:
+def folder_in_sweep(run_dir: object, key: str = "run_dir") -> Path:
     """Named after the swept values, not numbered, so that a sweep can be repeated and extended."""
     hydra = HydraConfig.get()
     parser = OverridesParser.create()
@@ -113,7 +113,7 @@ def _folder_in_sweep(run_dir: object) -> Path:
     asked = parser.parse_overrides(asked_of_sweep(Path(hydra.sweep.dir)))
     fixed = {override.key_or_group: not override.is_sweep_override() for override in asked}
     swept = sorted(key for key in own if not fixed.get(key))
-    if "run_dir" in swept or ("run_dir" in own and "${" in str(own["run_dir"].input_line)):
+    if key in swept or (key in own and "${" in str(own[key].input_line)):
         return Path(str(run_dir))
     root = Path(str(run_dir or hydra.sweep.dir))
     if str(hydra.sweep.subdir) != ".":

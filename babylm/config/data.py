@@ -13,7 +13,7 @@ from babylm.corpus.sources import CorpusSettings
 from babylm.data.datamodule import TextDataModule
 from babylm.data.settings import BatchSettings, WordBudget
 from babylm.data.word_order import KeepOrder
-from babylm.evaluation.tasks import Task, load_tasks
+from babylm.evaluation.suite import AnyTask, load_suite
 
 
 def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
@@ -38,11 +38,11 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
     )
 
 
-def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[Task]:
+def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[AnyTask]:
     eval_data = convert(settings["eval_data"], str | None, "eval_data") or data.corpus.eval_data
     if not eval_data:
         return []
     kinds = {"encoding": str, "tsv_quotes": Literal["csv", "text"], "revision": str, "max_tokens": PositiveInt}
     given = {name: value for name in kinds if (value := settings.get(f"eval_{name}")) is not None}
     options = {name: convert(value, kinds[name], f"eval_{name}") for name, value in given.items()}
-    return load_tasks(eval_data, data.cache_root, rules=data.text.rules, **options)
+    return load_suite(eval_data, data.cache_root, rules=data.text.rules, **options)

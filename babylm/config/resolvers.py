@@ -17,10 +17,10 @@ def _usually(value: Any, *, _node_: Node, _root_: DictConfig) -> Any:
     return OmegaConf.select(OmegaConf.load(CONF / "demo.yaml"), _node_._get_full_key(None), default=value)
 
 
-def _sweep_folder(new_folder: str, *, _root_: DictConfig) -> str:
-    """`run_dir` if it is one folder for all jobs, otherwise `new_folder`."""
-    if not OmegaConf.is_interpolation(_root_, "run_dir") and _root_.run_dir is not None:
-        return str(_root_.run_dir)
+def _sweep_folder(new_folder: str, key: str = "run_dir", *, _root_: DictConfig) -> str:
+    """The setting `key` if it is one folder for all jobs, otherwise `new_folder`."""
+    if not OmegaConf.is_interpolation(_root_, key) and _root_[key] is not None:
+        return str(_root_[key])
     return new_folder
 
 

@@ -14,6 +14,7 @@ from babylm.console import caution
 from babylm.data.datamodule import TextDataModule
 from babylm.errors import require
 from babylm.evaluation.callback import ScoringCallback
+from babylm.evaluation.suite import NO_SURPRISAL, possible
 from babylm.evaluation.tasks import select_tasks
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
@@ -65,12 +66,14 @@ def build_scoring(settings: dict[str, Any], objective: Objective, data: TextData
     tasks = build_tasks(settings, data)
     if tasks and evaluation.tasks is not None:
         tasks = select_tasks(tasks, evaluation.tasks)
+    if backend == "rtd":
+        tasks = possible(tasks, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=evaluation.tasks is not None)
     # The demo shows where it started from; on real tasks that would only cost time.
     return ScoringCallback(tasks, backend, evaluation, at_start=settings["eval_data"] is None)
 
 
 def figures_of(objective: Objective, scoring: ScoringCallback) -> list[str]:
-    return [*validation_figures(objective), *(f"eval/{task.name}" for task in scoring.tasks)]
+    return [*validation_figures(objective), *(f"eval/{task.name}" for task in scoring.tasks if task.kind != "aoa")]
 
 
 def build_module(

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from babylm.cache import cached, fingerprint
+from babylm.cache import cached, fingerprint, is_intact
 from babylm.console import note
 from babylm.errors import UserError, require
 
@@ -46,8 +46,15 @@ def download_dataset(
         require(any(folder.iterdir()), f"{name} has no file like {' or '.join(patterns)}. Instead, {advice}")
         (folder / _COMMIT_FILE).write_text(commit)
 
-    pinned = [] if revision is None else [revision]
-    return cached(cache_root, "downloads", fingerprint(name, list(patterns), *pinned), build)
+    return cached(cache_root, "downloads", _key(name, patterns, revision), build)
+
+
+def is_downloaded(name: str, patterns: Sequence[str], cache_root: Path, revision: str | None = None) -> bool:
+    return is_intact(cache_root / "downloads" / _key(name, patterns, revision))
+
+
+def _key(name: str, patterns: Sequence[str], revision: str | None) -> str:
+    return fingerprint(name, list(patterns), *([] if revision is None else [revision]))
 
 
 def downloaded_commit(folder: Path) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -99,14 +99,20 @@ class _Tree:
         self.lookups += [(self.branch[i - 1], candidate.ids[i], owner) for i in candidate.scored]
 
 
-def tree_batches(candidates: Sequence[Candidate], batch_tokens: int, max_width: int) -> Iterator[Batch]:
-    """For a causal model: prefix trees, in which a token sees only those before it in its own sentence."""
+def tree_batches(
+    candidates: Sequence[Candidate], batch_tokens: int, max_width: int, branching: bool = True
+) -> Iterator[Batch]:
+    """For a causal model: prefix trees, in which a token sees only those before it in its own sentence.
+
+    Without `branching`, a row serves only sentences that continue each other, and the model needs no mask.
+    """
     trees = [_Tree()]
     for index in sorted(range(len(candidates)), key=lambda index: candidates[index].ids[:-1]):
         inputs = candidates[index].ids[:-1]
         shared = trees[-1].shared_with(inputs)
         width = len(trees[-1].ids) + len(inputs) - shared
-        if trees[-1].ids and shared < len(inputs) and width > min(max_width, max(_TREE_SIZE, 3 * shared)):
+        is_full = width > min(max_width, max(_TREE_SIZE, 3 * shared)) if branching else shared < len(trees[-1].ids)
+        if trees[-1].ids and shared < len(inputs) and is_full:
             trees.append(_Tree())
             shared = 0
         trees[-1].add(candidates[index], index, shared)
@@ -116,7 +122,8 @@ def tree_batches(candidates: Sequence[Candidate], batch_tokens: int, max_width: 
         group = [trees.pop()]
         while trees and (len(group) + 1) * width <= batch_tokens and len(trees[-1].ids) >= 0.85 * width:
             group.append(trees.pop())
-        yield _padded(group, width)
+        batch = _padded(group, width)
+        yield batch if branching else replace(batch, depths=None, ends=None)
 
 
 def _padded(trees: list[_Tree], width: int) -> Batch:

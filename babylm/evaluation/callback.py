@@ -1,13 +1,22 @@
 """Scores the model of a run, along the way and at its end."""
 
+from dataclasses import replace
 from typing import Any
 
 import lightning
 
+from babylm.console import note
+from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.measuring import evaluate_final
+from babylm.evaluation.milestones import find_milestones
 from babylm.evaluation.results import Evaluation
 from babylm.evaluation.scorer import context_length
-from babylm.evaluation.scoring import check_lengths, evaluate
+from babylm.evaluation.scoring import check_lengths
+from babylm.evaluation.series import keep, score_milestones, too_few_for_aoa
+from babylm.evaluation.subject import Location, Subject
+from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.tasks import Task
+from babylm.evaluation.work import Bench
 from babylm.models.export import materialise
 from babylm.training.fitting import log_final
 from babylm.training.module import gather_from_ranks
@@ -16,11 +25,12 @@ from babylm.training.settings import Interval
 
 
 class ScoringCallback(lightning.Callback):
-    def __init__(self, tasks: list[Task], backend: str, interval: Interval, at_start: bool) -> None:
+    def __init__(self, tasks: list[AnyTask], backend: str, interval: Interval, at_start: bool) -> None:
         self.tasks, self._backend, self._interval, self._at_start = tasks, backend, interval, at_start
 
     def check_lengths(self, module: Any) -> None:
-        check_lengths(module.data.loaded_tokenizer, self.tasks, context_length(module.exported.pretrained))
+        items = [task for task in self.tasks if isinstance(task, Task)]
+        check_lengths(module.data.loaded_tokenizer, items, context_length(module.exported.pretrained))
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if self.tasks and self._at_start and trainer.global_step == 0 and not trainer.fast_dev_run:
@@ -37,21 +47,33 @@ class ScoringCallback(lightning.Callback):
         if not self.tasks:
             return {}
         evaluation = self._evaluate(module)
-        log_final(module.trainer, folder, _figures(evaluation))
         if module.trainer.is_global_zero:
+            location = Location(folder.model, folder.path.resolve().name, "main")
+            keep(Ledger(folder.scores), location, evaluation)
+            evaluation = replace(evaluation, human=[*evaluation.human, *self._acquisition(module, location, folder)])
+            log_final(module.trainer, folder, _figures(evaluation))
             evaluation.write(folder.evaluation)
         return {**_figures(evaluation), "evaluation": evaluation.provenance}
 
+    def _acquisition(self, module: Any, location: Location, folder: RunFolder) -> list[Any]:
+        if not (tasks := [task for task in self.tasks if task.kind == "aoa"]):
+            return []
+        milestones = find_milestones(location)
+        if reason := too_few_for_aoa(len(milestones)):
+            note(f"aoa is not scored: {reason}.")
+            return []
+        # The code in these exports is the code that has just run.
+        bench = Bench(module.trainer.strategy.root_device, trust_remote_code=True)
+        return score_milestones(milestones, tasks, self._backend, Ledger(folder.scores), bench)[1]
+
     def _evaluate(self, module: Any) -> Evaluation:
         with module.stopwatch.paused():
-            return evaluate(
-                materialise(module.blueprint | {"backend": self._backend}, module.exported_weights()),
-                module.data.loaded_tokenizer,
-                self._backend,
-                self.tasks,
-                shard=(module.global_rank, module.trainer.world_size),
-                gather=gather_from_ranks,
+            model = materialise(module.blueprint | {"backend": self._backend}, module.exported_weights())
+            subject, shard = (
+                Subject(model, module.data.loaded_tokenizer, self._backend),
+                (module.global_rank, module.trainer.world_size),
             )
+            return evaluate_final(subject, self.tasks, shard=shard, gather=gather_from_ranks)
 
 
 def _figures(evaluation: Evaluation) -> dict[str, float]:

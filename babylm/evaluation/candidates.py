@@ -20,6 +20,13 @@ class Candidate(NamedTuple):
     scored: tuple[int, ...]
 
 
+def require_offsets(tokenizer: "PreTrainedTokenizerBase") -> None:
+    require(
+        getattr(tokenizer, "is_fast", False),
+        f"{type(tokenizer).__name__} gives no offsets, which scoring needs. Use a fast tokenizer.",
+    )
+
+
 def encode_items(
     tokenizer: "PreTrainedTokenizerBase",
     items: Sequence[Item],
@@ -29,10 +36,7 @@ def encode_items(
     max_tokens: int | None = None,
 ) -> list[list[Candidate]]:
     """The candidates of each item. `shifted`: tokens are read one position early, so the first is not."""
-    require(
-        getattr(tokenizer, "is_fast", False),
-        f"{type(tokenizer).__name__} gives no offsets, which scoring needs. Use a fast tokenizer.",
-    )
+    require_offsets(tokenizer)
     encoded = []
     unusable = {path: UnusableRows(path) for path in dict.fromkeys(item.path for item in items)}
     for start in range(0, len(items), _ITEMS_PER_CALL):

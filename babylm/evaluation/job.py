@@ -1,31 +1,35 @@
 """The evaluate command's work: from a model's path to a table and a folder of results."""
 
-import itertools
-import time
+import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import PositiveInt
 
 from babylm.cache import cache_root
 from babylm.console import note
-from babylm.errors import UserError, require
-from babylm.evaluation.results import OUTPUT_FILES, Evaluation, check_backend
-from babylm.evaluation.subject import load_subject, locate
+from babylm.corpus.reading import ReadOptions
+from babylm.errors import require
+from babylm.evaluation.devices import pick_device
+from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.milestones import Milestone, find_milestones, is_milestone
+from babylm.evaluation.output import checked_folder, new_folder
+from babylm.evaluation.record import record_evaluation
+from babylm.evaluation.results import Evaluation, check_backend
+from babylm.evaluation.series import keep, score_milestones, too_few_for_aoa
+from babylm.evaluation.subject import Location, load_subject, locate
+from babylm.evaluation.suite import NO_SURPRISAL, AnyTask, load_suite, possible
 from babylm.evaluation.table import print_evaluation
-from babylm.evaluation.tasks import load_tasks, select_tasks
-from babylm.files import require_writable
-
-if TYPE_CHECKING:
-    import torch
-
-_OUTPUTS = Path("outputs", "evaluate")
+from babylm.evaluation.tasks import select_tasks
+from babylm.evaluation.word_by_word import read_text
+from babylm.evaluation.work import Bench
+from babylm.files import write_text
 
 
 def run_evaluation(
     model_path: str,
-    eval_data: str,
+    eval_data: str | None = None,
     *,
     backend: str | None = None,
     output_dir: str | None = None,
@@ -39,75 +43,74 @@ def run_evaluation(
     eval_revision: str | None = None,
     eval_max_tokens: PositiveInt | None = None,
     cache_dir: str | None = None,
+    milestones: bool | str | None = None,
+    surprisal: str | None = None,
 ) -> Evaluation:
     """The arguments are the keys of conf/evaluate.yaml."""
+    require(eval_data is not None or surprisal, "eval_data is required: add eval_data=... to the command.")
+    require(eval_data is not None or not milestones, "milestones are scored on tasks: add eval_data=...")
     if backend is not None:
         check_backend(backend)
     location = locate(model_path, revision)
-    folder = Path(output_dir).expanduser() if output_dir else None
-    require_writable(folder or _OUTPUTS, "output_dir")
-    if folder:
-        _refuse_to_overwrite(folder)
-    chosen = load_tasks(
-        eval_data,
-        cache_root(cache_dir),
-        encoding=eval_encoding,
-        tsv_quotes=eval_tsv_quotes,
-        revision=eval_revision,
-        max_tokens=eval_max_tokens,
-    )
+    folder = checked_folder(output_dir, "evaluate")
+    options = ReadOptions(encoding=eval_encoding, encoding_key="eval_encoding")
+    text = read_text(Path(surprisal).expanduser(), options) if surprisal else None
+    chosen: list[AnyTask] = []
+    if eval_data is not None:
+        reading = {"encoding": eval_encoding, "tsv_quotes": eval_tsv_quotes, "revision": eval_revision}
+        chosen = load_suite(eval_data, cache_root(cache_dir), max_tokens=eval_max_tokens, **reading)
     for task in chosen:
         note(f"Found {task}")
     if tasks is not None:
         chosen = select_tasks(chosen, [tasks] if isinstance(tasks, str) else tasks)
+    stages, chosen = _stages(location, milestones, chosen, asked=tasks is not None)
 
     # Importing torch takes seconds, so the mistakes above are reported first.
-    from babylm.evaluation.scoring import evaluate
+    from babylm.evaluation.measuring import evaluate_final
+    from babylm.evaluation.surprisal import Surprisals
     from babylm.models.cpu import tune_cpu
     from babylm.models.sharing import sharing_cores
 
     tune_cpu()
-    place = _device(device)
+    place = pick_device(device)
     subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
+    if subject.backend == "rtd":
+        chosen = possible(chosen, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=tasks is not None)
     note(f"Scoring {model_path} with backend={subject.backend} on {place}")
-    with sharing_cores():
-        model = subject.model.to(place)
-        evaluation = evaluate(model, subject.tokenizer, subject.backend, chosen, batch_tokens=batch_tokens)
-    folder = folder or _new_folder(location.name)
-    evaluation.write(folder, model_name=location.name, revision=location.revision, commit=location.commit())
-    print_evaluation(evaluation)
+    subject.model.to(place)
+    with tempfile.TemporaryDirectory() as scratch:
+        ledger = Ledger.of(location, Path(scratch))
+        # First, because this refuses a milestone that does not load.
+        on_stages = [task for task in chosen if milestones or task.kind == "aoa"]
+        bench = Bench(place, trust_remote_code, batch_tokens)
+        scored, aoa = score_milestones(stages, on_stages, subject.backend, ledger, bench)
+        with sharing_cores():
+            surprisals = Surprisals(subject, batch_tokens).in_text(text.words) if text else []
+            evaluation = evaluate_final(subject, chosen, batch_tokens=batch_tokens)
+        if ledger.folder != Path(scratch):
+            keep(ledger, location, evaluation)
+    evaluation = replace(evaluation, human=[*evaluation.human, *aoa], milestones=scored)
+    folder = folder or new_folder("evaluate", location.name)
+    if text:
+        write_text(folder / "surprisal.csv", text.as_csv(surprisals))
+    if chosen:
+        evaluation.write(folder, model_name=location.name, revision=location.revision, commit=location.commit())
+        if location.revision == "main" or is_milestone(location.revision):
+            record_evaluation(location, evaluation)
+        print_evaluation(evaluation)
     note(f"Results are in {folder}")
     return replace(evaluation, folder=folder)
 
 
-def _refuse_to_overwrite(folder: Path) -> None:
-    if (folder / "results").exists():
-        require_writable(folder / "results", "output_dir")
-    for name in OUTPUT_FILES:
-        require(
-            not (folder / name).exists(),
-            f"output_dir={folder} already holds {name}. Give another folder, or none for a new one.",
-        )
-
-
-def _new_folder(model_name: str) -> Path:
-    name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{model_name}"
-    for attempt in itertools.count(1):
-        folder = _OUTPUTS / (name if attempt == 1 else f"{name}_{attempt}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        break
-    return folder
-
-
-def _device(name: str) -> "torch.device":
-    import torch
-
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise UserError(f"device={name} is not available here. Use auto, cpu, or a GPU such as cuda:0.") from None
+def _stages(
+    location: Location, milestones: bool | str | None, tasks: list[AnyTask], asked: bool
+) -> tuple[list[Milestone], list[AnyTask]]:
+    """The milestones to load, and the tasks that they allow. Revisions on the Hub are fetched only on request."""
+    kinds = {task.kind for task in tasks}
+    for_aoa = "aoa" in kinds and milestones is None and (asked or len(kinds) == 1 or isinstance(location.source, Path))
+    if not (milestones or for_aoa):
+        return [], possible(tasks, {"aoa": "it needs the milestones, so add milestones=true"}, asked)
+    found = find_milestones(location, milestones if isinstance(milestones, str) else None)
+    require(found or not milestones, f"milestones=true, but {location.source} has none. Name their folder instead.")
+    reason = too_few_for_aoa(len(found))
+    return found, possible(tasks, {"aoa": reason} if reason else {}, asked)

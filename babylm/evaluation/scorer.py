@@ -43,7 +43,10 @@ def context_length(model: "PreTrainedModel") -> int | None:
 
 
 class Scorer:
-    """Use it without gradients, on a model in eval mode. `sample` supplies the tokens of the probe."""
+    """Use it without gradients, on a model in eval mode. `sample` supplies the tokens of the probe.
+
+    With `chains`, a causal model that takes no trees still reads a text once for all its beginnings.
+    """
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Scorer:
         mask_id: int | None,
         batch_tokens: int | None,
         sample: Candidate,
+        chains: bool = False,
     ) -> None:
         self._model, self._backend = model, backend
         self._device = next(model.parameters()).device
@@ -64,14 +68,15 @@ class Scorer:
         }
         self._rows: Callable[..., Iterable[Batch]] = partial(row_batches, **layouts[backend])
         self._pass: Pass = partial(plain_pass, model)
-        self._tree_width = 0
+        self._tree_width, self._chains = 0, False
         if len(set(sample.ids[:_PROBE_LENGTH])) > 2:
-            self._find_shortcuts(sample.ids[:_PROBE_LENGTH])
+            self._find_shortcuts(sample.ids[:_PROBE_LENGTH], chains)
 
     def score(self, candidates: Sequence[Candidate], advance: Callable[[int], None]) -> np.ndarray:
         """Summed log-probabilities, float64 [candidates]. `advance` is told how many tokens a pass scored."""
         fits_trees = max(len(candidate.ids) for candidate in candidates) <= self._tree_width
-        arrange = partial(tree_batches, max_width=self._tree_width) if fits_trees else self._rows
+        trees = partial(tree_batches, max_width=self._tree_width, branching=fits_trees)
+        arrange = trees if fits_trees or self._chains else self._rows
         batches = arrange(candidates, self._batch_tokens)
         owners, values = [], []
         for batch in batches:
@@ -93,7 +98,7 @@ class Scorer:
         normalizers = torch.cat([part.logsumexp(dim=1) for part in logits.split(rows_in_cache)])
         return logits[inverse, on_device(batch.targets, self._device)] - normalizers[inverse]
 
-    def _find_shortcuts(self, ids: tuple[int, ...]) -> None:
+    def _find_shortcuts(self, ids: tuple[int, ...], chains: bool) -> None:
         causal = self._backend == "causal"
         # The sentences part early, so a tree moves their tokens far from their places.
         sentences = [ids, ids[:1] + ids[:0:-1], ids[:2] + ids[:1:-1]]
@@ -122,6 +127,10 @@ class Scorer:
         width = min(limit for limit in limits if isinstance(limit, int) and limit > 0)
         if causal and not is_altered(self._model) and agrees(tree_batches(probe, 1024, width), self._pass):
             self._tree_width = width
+        if causal and chains:
+            beginnings = [Candidate(ids[: end + 1], (end,)) for end in scored]
+            alone = self._by_token(self._rows(beginnings, 1024), self._pass)
+            self._chains = torch.allclose(alone, expected[: len(scored)], rtol=0, atol=_PROBE_TOLERANCE)
 
     def _by_token(self, batches: Iterable[Batch], forward: Pass) -> Tensor:
         """The lookups in order of candidate and position."""

@@ -37,6 +37,13 @@ def check_lengths(tokenizer: "PreTrainedTokenizerBase", tasks: Sequence[Task], c
         encode_items(tokenizer, items, context, shifted=False, max_tokens=task.max_tokens)
 
 
+def require_mask(tokenizer: "PreTrainedTokenizerBase", backend: str) -> None:
+    require(
+        backend not in ("mlm", "mntp") or tokenizer.mask_token_id is not None,
+        f"backend={backend} needs a mask token, and this tokenizer has none. Use backend=causal.",
+    )
+
+
 def evaluate(
     model: "PreTrainedModel",
     tokenizer: "PreTrainedTokenizerBase",
@@ -53,10 +60,7 @@ def evaluate(
     batch_tokens: tokens per forward pass; changes memory and speed, not results.
     """
     check_backend(backend)
-    require(
-        backend not in ("mlm", "mntp") or tokenizer.mask_token_id is not None,
-        f"backend={backend} needs a mask token, and this tokenizer has none. Use backend=causal.",
-    )
+    require_mask(tokenizer, backend)
     assert gather is not None or shard[1] == 1, "several ranks need gather"
     mine: _Share | str
     try:
@@ -99,7 +103,7 @@ def _score_share(
     trained = getattr(model.config, "trained_length", None)
     if trained and any(len(candidate.ids) > trained for candidate in everything):
         caution(f"some items are longer than the {trained} tokens that the model was trained on. It is poor at them.")
-    _check_embedding(model, tokenizer, everything, masks=backend in ("mlm", "mntp"))
+    check_embedding(model, tokenizer, everything, masks=backend in ("mlm", "mntp"))
     sample = max(everything, key=lambda candidate: len(candidate.ids), default=None)
     if sample is None:
         return share
@@ -122,7 +126,7 @@ def _score_share(
     return share
 
 
-def _check_embedding(
+def check_embedding(
     model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", candidates: Iterable[Candidate], *, masks: bool
 ) -> None:
     rows = getattr(model.config.get_text_config(), "vocab_size", None)

@@ -53,6 +53,10 @@ def locate(model_path: str, revision: str | None = None) -> Location:
     require(path.is_dir(), f"model_path={model_path} is a file. Give a folder; a checkpoint needs {export}.")
     if not (path / "config.json").is_file():
         require(
+            path.name != "milestones",
+            f"model_path={model_path} holds several models. To score all, give the run and milestones=true.",
+        )
+        require(
             (path / "model").is_dir() or not (path / "checkpoints").is_dir(),
             f"the run {model_path} has no model/ yet. Finish it, or use {export}.",
         )
@@ -69,19 +73,40 @@ def locate(model_path: str, revision: str | None = None) -> Location:
 
 def load_subject(location: Location, backend: str | None = None, *, trust_remote_code: bool = False) -> Subject:
     """Without `backend`, the export's own is taken, or the one that suits the architecture."""
+    source, config, options = _opened(location)
+    if isinstance(source, Path) and is_our_export(source):
+        return _load_export(source, config["babylm_backend"], backend, trust_remote_code)
+    return _load_foreign(str(source), config, backend, {**options, "trust_remote_code": trust_remote_code})
+
+
+def load_body(location: Location, *, trust_remote_code: bool = False) -> tuple[Any, "PreTrainedTokenizerBase"]:
+    """The model as `AutoModel` gives it, without a head, and its tokenizer."""
+    source, config, options = _opened(location)
+    if isinstance(source, Path) and is_our_export(source):
+        subject = _load_export(source, config["babylm_backend"], None, trust_remote_code)
+        return subject.model.base_model, subject.tokenizer
+    options["trust_remote_code"] = trust_remote_code
+    _check_foreign(str(source), config, options)
+    model, missing = _from_pretrained("AutoModel", str(source), "does not load as an AutoModel", options)
+    # BERT's pooler is made anew, and never read.
+    missing = [name for name in missing if "pooler" not in name]
+    require(not missing, f"model_path={source} lacks the weights {', '.join(missing[:2])}, which would be random.")
+    return model, _foreign_tokenizer(str(source), options)
+
+
+def _opened(location: Location) -> tuple[Path | str, dict[str, Any], dict[str, Any]]:
+    """Where to load from, the config, and the options that loading needs."""
     from huggingface_hub import snapshot_download
     from transformers import PretrainedConfig
 
     source = location.source
-    options = {} if isinstance(source, Path) else {"revision": location.revision}
+    options: dict[str, Any] = {} if isinstance(source, Path) else {"revision": location.revision}
     unknown = "is no folder, and the Hub does not give it. Check the name, the revision, your login and network"
-    with _explained(source, "cannot be read" if isinstance(source, Path) else unknown):
+    with explained(source, "cannot be read" if isinstance(source, Path) else unknown):
         config = PretrainedConfig.get_config_dict(str(source), **options)[0]
         if "babylm_backend" in config and not isinstance(source, Path):
             source = Path(snapshot_download(source, **options))
-    if isinstance(source, Path) and is_our_export(source):
-        return _load_export(source, config["babylm_backend"], backend, trust_remote_code)
-    return _load_foreign(str(source), config, backend, {**options, "trust_remote_code": trust_remote_code})
+    return source, config, options
 
 
 def _load_export(folder: Path, trained: str, backend: str | None, trust_remote_code: bool) -> Subject:
@@ -95,8 +120,7 @@ def _load_export(folder: Path, trained: str, backend: str | None, trust_remote_c
     return Subject(model, load_tokenizer(folder), backend)
 
 
-def _load_foreign(source: str, config: dict[str, Any], backend: str | None, options: dict[str, Any]) -> Subject:
-    import torch
+def _check_foreign(source: str, config: dict[str, Any], options: dict[str, Any]) -> None:
     import transformers
     from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
@@ -105,7 +129,7 @@ def _load_foreign(source: str, config: dict[str, Any], backend: str | None, opti
         not config.get("is_encoder_decoder"),
         f"model_path={source} is an encoder-decoder. Only causal and masked language models can be scored.",
     )
-    with _explained(source, "has a tokenizer that cannot be read"):
+    with explained(source, "has a tokenizer that cannot be read"):
         tokenizer_config = get_tokenizer_config(source, revision=options.get("revision"))
     if not options["trust_remote_code"] and ("auto_map" in config or "auto_map" in tokenizer_config):
         advice = "If you trust its authors, add trust_remote_code=true."
@@ -114,16 +138,28 @@ def _load_foreign(source: str, config: dict[str, Any], backend: str | None, opti
             f"model_path={source} needs to run its own Python code. {advice}",
         )
         warn(f"{source} brings its own code, but transformers' code for its type is used. {advice}")
+
+
+def _from_pretrained(auto_class: str, source: str, problem: str, options: dict[str, Any]) -> tuple[Any, list[str]]:
+    """The model in float32, and the weights that its files lack."""
+    import torch
+    import transformers
+
+    dtype_key = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
+    with explained(source, problem), quiet_transformers():
+        model, report = getattr(transformers, auto_class).from_pretrained(
+            source, output_loading_info=True, **{dtype_key: torch.float32}, **options
+        )
+    return model, sorted(report["missing_keys"])
+
+
+def _load_foreign(source: str, config: dict[str, Any], backend: str | None, options: dict[str, Any]) -> Subject:
+    _check_foreign(source, config, options)
     backend = backend or _backend_of(config)
     require(backend, f"the architecture of {source} does not tell how to score it. Set backend=causal or mlm.")
     assert backend is not None
-    auto_class = getattr(transformers, AUTO_CLASSES[KIND_OF_BACKEND[backend]])
-    dtype_key = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
-    with _explained(source, f"does not load for backend={backend}"), quiet_transformers():
-        model, report = auto_class.from_pretrained(
-            source, output_loading_info=True, **{dtype_key: torch.float32}, **options
-        )
-    missing = sorted(report["missing_keys"])
+    auto_class = AUTO_CLASSES[KIND_OF_BACKEND[backend]]
+    model, missing = _from_pretrained(auto_class, source, f"does not load for backend={backend}", options)
     require(
         not missing,
         f"model_path={source} lacks weights that backend={backend} needs ({', '.join(missing[:2])}), "
@@ -133,14 +169,20 @@ def _load_foreign(source: str, config: dict[str, Any], backend: str | None, opti
         backend != "rtd" or model.config.num_labels == 2,
         f"backend=rtd needs a classifier of tokens into original and replaced, which {source} is not.",
     )
-    with _explained(source, "has no tokenizer that loads"):
+    return Subject(model.eval(), _foreign_tokenizer(source, options), backend)
+
+
+def _foreign_tokenizer(source: str, options: dict[str, Any]) -> "PreTrainedTokenizerBase":
+    import transformers
+
+    with explained(source, "has no tokenizer that loads"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
     # Without tokenizer files, transformers 5 makes up one that knows only the special tokens.
     require(
         len(tokenizer) > len(tokenizer.all_special_ids),
         f"model_path={source} has no tokenizer files. Save the model's tokenizer into its folder.",
     )
-    return Subject(model.eval(), tokenizer, backend)
+    return tokenizer
 
 
 def _backend_of(config: dict[str, Any]) -> str | None:
@@ -162,7 +204,7 @@ def _backend_of(config: dict[str, Any]) -> str | None:
 
 
 @contextmanager
-def _explained(source: Path | str, problem: str) -> Iterator[None]:
+def explained(source: Path | str, problem: str) -> Iterator[None]:
     """transformers, safetensors and the Hub's client raise errors of many kinds, often pages long."""
     try:
         yield

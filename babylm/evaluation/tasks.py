@@ -3,10 +3,10 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from babylm.cache import fingerprint
 from babylm.console import caution, note
@@ -60,6 +60,15 @@ class Task:
         return f"{self.name} in {self.folder} ({len(self.items):,} items{dropped})"
 
 
+class Source(NamedTuple):
+    """Where tasks lie, and how they are read."""
+
+    root: Path
+    commit: str | None
+    options: ReadOptions
+    max_tokens: int | None
+
+
 def load_tasks(
     eval_data: str | Path,
     cache_root: Path,
@@ -74,6 +83,28 @@ def load_tasks(
 
     With `rules` 1, whatever the first release took is taken, so that its runs can go on.
     """
+    source = open_source(
+        eval_data,
+        cache_root,
+        encoding=encoding,
+        tsv_quotes=tsv_quotes,
+        revision=revision,
+        max_tokens=max_tokens,
+        rules=rules,
+    )
+    return find_tasks(source)
+
+
+def open_source(
+    eval_data: str | Path,
+    cache_root: Path,
+    *,
+    encoding: str | None = None,
+    tsv_quotes: Literal["csv", "text"] | None = None,
+    revision: str | None = None,
+    max_tokens: int | None = None,
+    rules: int = 2,
+) -> Source:
     require(str(eval_data).strip(), "eval_data is empty. Give a folder of tasks, a file of pairs, or babylm.")
     if str(eval_data) in OFFICIAL_SETS:
         root, commit = download_official(str(eval_data), cache_root, revision)
@@ -86,24 +117,33 @@ def load_tasks(
         "or babylm for the official sets.",
     )
     options = ReadOptions(encoding=encoding, encoding_key="eval_encoding", rules=rules, tsv_quotes=tsv_quotes)
-    limit = max_tokens or (MAX_TOKENS if rules > 1 else None)
-    return [replace(task, commit=commit, max_tokens=limit) for task in _find_tasks(root, options, limit)]
+    return Source(root, commit, options, max_tokens or (MAX_TOKENS if rules > 1 else None))
 
 
-def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None) -> list[Task]:
+def find_tasks(source: Source, claims: Callable[[Path], bool] = lambda file: False) -> list[Task]:
+    """The tasks of items. `claims` is asked of each file, and takes those of other tasks."""
+    found = _find_tasks(source.root, source.options, source.max_tokens, claims)
+    return [replace(task, commit=source.commit, max_tokens=source.max_tokens) for task in found]
+
+
+def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None, claims: Callable[[Path], bool]) -> list[Task]:
     if not root.is_dir():
+        if claims(root):
+            return []
         advice = unpacking_advice(root)
         require(not advice, f"eval_data={root} is an archive. {advice}")
         kind = _kind_of(root.parent)
         # One file of a task is not that task, so it keeps its own name.
         return [_read_task(file_stem(root), kind, root.name, [root], options, max_tokens)]
-    folders = dict(_folders_with_items(root, set()))
+    folders = dict(_folders_with_items(root, set(), claims))
     require(
         folders,
         f"eval_data={root} holds no task. Expected the challenge's folders (blimp_fast, "
         "blimp_filtered, ...), or .jsonl, .csv or .tsv files with sentence_good and sentence_bad.",
     )
-    if any(map(_kind_of, folders)):
+    has_others = not all(folders.values())
+    folders = {folder: files for folder, files in folders.items() if files}
+    if has_others or any(map(_kind_of, folders)):
         # The challenge's data also has tasks of other sorts, such as GLUE.
         others = [f for f, files in folders.items() if not _kind_of(f) and not _has_pairs(files, options)]
         if others:
@@ -118,7 +158,7 @@ def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None) -> lis
     return sorted(tasks, key=lambda task: (order.index(task.kind), task.name))
 
 
-def select_tasks(tasks: list[Task], names: Sequence[str]) -> list[Task]:
+def select_tasks(tasks: list[Any], names: Sequence[str]) -> list[Any]:
     known = [task.name for task in tasks]
     require(names, f"tasks is empty. Choose from: {', '.join(known)}.")
     for name in names:
@@ -135,21 +175,26 @@ def _kind_of(folder: Path) -> str | None:
     return next(filter(None, match.groups())) if match else None
 
 
-def _folders_with_items(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, list[Path]]]:
+def _folders_with_items(
+    folder: Path, seen: set[Path], claims: Callable[[Path], bool]
+) -> Iterator[tuple[Path, list[Path]]]:
+    """A folder of claimed files comes with an empty list."""
     seen.add(folder.resolve())
     if (folder / "scores.json").is_file() and (folder / "details.json").is_file():
         return  # An evaluation's own output.
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__")))
+    claimed = [entry for entry in entries if entry.is_file() and claims(entry)]
+    entries = [entry for entry in entries if entry not in claimed]
     files = [entry for entry in entries if is_item_file(entry)]
     subfolders = [entry for entry in entries if entry.is_dir()]
     name_unread(folder, entries, _kind_of)
-    if files:
+    if files or claimed:
         yield folder, files
     elif _kind_of(folder) and not subfolders:
         raise UserError(f"{folder} is named like a task, but holds no .jsonl file. Fill it or remove it.")
     for subfolder in subfolders:
         if subfolder.resolve() not in seen:
-            yield from _folders_with_items(subfolder, seen)
+            yield from _folders_with_items(subfolder, seen, claims)
 
 
 def _has_pairs(files: list[Path], options: ReadOptions) -> bool:

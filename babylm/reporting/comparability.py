@@ -114,7 +114,7 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         if len({str(run.config[key]) for run in runs if key in run.config}) > 1:
             name = key.removeprefix("choices.")
             yield f"The runs differ in {name}, so their validation rows differ, and valid/* with them."
-    backends = {scored.get("backend") for run in runs for scored in run.tasks.values()}
+    backends = {scored.get("backend") for run in runs for scored in run.tasks.values()} - {""}
     if len(backends) > 1:
         yield f"The eval/* scores come from different scorers: {', '.join(sorted(map(str, backends)))}."
     if varies(lambda run: run.summary.get("git_commit")):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from babylm.reporting import comparability, statistics
 from babylm.reporting.contents import with_common_task_names
+from babylm.reporting.later import with_later_figures
 from babylm.reporting.runs import LeftOut, Run, counted
 from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
 from babylm.reporting.statistics import ALPHA, Difference, Estimate
@@ -121,7 +122,7 @@ def compare(
     order: Mapping[str, Sequence[str]] | None = None,
     defaults: Defaults = lambda group, option: {},
 ) -> Comparison:
-    settings, repeats = group_runs(with_common_task_names(runs), order or {}, defaults)
+    settings, repeats = group_runs(with_common_task_names(with_later_figures(runs)), order or {}, defaults)
     first = choose_baseline(settings, baseline)
     settings.sort(key=lambda setting: setting is not first)
     names = {name for setting in settings for run in setting.runs for name in run.metrics}

@@ -62,6 +62,8 @@ def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[st
 def _figure(name: str, value: float | None) -> str:
     if value is None:
         return ""
+    if name.startswith(("eval/reading", "eval/aoa")):
+        return f"{value:.2f}"
     return f"{value:.1f}%" if name.startswith("eval/") else f"{value:.3f}"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import lightning
 
-from babylm.console import note
+from babylm.console import duration, note
 
 # The first steps also compile and fill caches.
 _WARM_STEPS, _ENOUGH_STEPS, _ENOUGH_SECONDS = 2, 30, 5
@@ -23,12 +23,6 @@ class ForecastCallback(lightning.Callback):
         steps = [end - start for start, end in pairwise(self._ends[_WARM_STEPS - 1 :])]
         if len(steps) >= _ENOUGH_STEPS or sum(steps) >= _ENOUGH_SECONDS:
             left = statistics.median(steps) * (module.total_steps - trainer.global_step)
-            total = _duration(self._ends[-1] + left)
+            total = duration(self._ends[-1] + left)
             note(f"At this speed, training takes {total} in all, without validating and scoring.")
             self._ends = None
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

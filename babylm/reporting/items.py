@@ -44,8 +44,10 @@ def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[st
     loaded: dict[Run, dict[str, dict[Item, float]]] = {}
 
     def answers(run: Run, task: str) -> dict[Item, float]:
+        if later := run.scored_on(task).get("items"):
+            return next(iter(_read_items(run, later).values()))
         if run not in loaded:
-            loaded[run] = _read_items(run)
+            loaded[run] = _read_items(run, "evaluation/items.jsonl")
         require(task in loaded[run], f"the items.jsonl of {run.name} lacks this task.")
         return loaded[run][task]
 
@@ -55,6 +57,8 @@ def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[st
                 continue
             task = result.metric.removeprefix("eval/")
             sides = [measured(result.metric, side) for side in (comparison.baseline, setting)]
+            if any("kind" in run.scored_on(task) for side in sides for run in side):
+                continue  # a figure that is no mean over items
             if result.difference.pairs:
                 shared = {run.seed for run in sides[0]} & {run.seed for run in sides[1]}
                 sides = [[run for run in side if run.seed in shared] for side in sides]
@@ -69,8 +73,8 @@ def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[st
     return found, warnings
 
 
-def _read_items(run: Run) -> dict[str, dict[Item, float]]:
-    path = run.folder / "evaluation" / "items.jsonl"
+def _read_items(run: Run, file: str) -> dict[str, dict[Item, float]]:
+    path = run.folder / file
     require(path.is_file(), f"{path} is missing.")
     tasks: dict[str, dict[Item, float]] = defaultdict(dict)
     for number, line in enumerate(path.read_bytes().splitlines(), 1):

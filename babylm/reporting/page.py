@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from html import escape
 from typing import NewType
 
-from babylm.reporting.tables import Table, one_line
+from babylm.console import one_line
+from babylm.reporting.tables import Table
 
 Html = NewType("Html", str)
 

@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from babylm.reporting.statistics import Estimate
 
@@ -55,6 +55,20 @@ def curves(lines: Iterable[tuple[str, Mapping[float, float]]], x_label: str = "s
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlabel(x_label)
+
+    return _svg(draw)
+
+
+def against_words(points: Mapping[int, float]) -> bytes:
+    """Milestones are evenly spaced only on a logarithmic axis."""
+
+    def draw(axes: Axes) -> None:
+        axes.plot(*zip(*sorted(points.items()), strict=True), ".-", color=colour(2), linewidth=1.2)
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(points) <= 100 * min(points) else (1,)))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_xlabel("words seen")
 
     return _svg(draw)
 

@@ -1,13 +1,19 @@
 """The report.html of one run."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from babylm.evaluation.milestones import run_of
+from babylm.evaluation.record import recorded
+from babylm.evaluation.subject import locate
 from babylm.files import read_json, write_text
 from babylm.reporting import page, plots
 from babylm.reporting.comparability import direction
 from babylm.reporting.contents import own_config
+from babylm.reporting.later import with_later_figures
+from babylm.reporting.milestone_plots import milestone_parts
 from babylm.reporting.runs import Run, counted, is_finite, is_metric
 from babylm.reporting.settings import as_text
 from babylm.reporting.tables import Table
@@ -28,8 +34,15 @@ _ORIGINS = ("data_fingerprint", "text_fingerprint", "tokenizer_fingerprint", "gi
 def write_run_report(run_dir: Path, summary: dict[str, Any]) -> None:
     """Write `run_dir/report.html` from the summary and from the files that the folder already holds."""
     folder = RunFolder(run_dir)
-    run = Run(run_dir.resolve().name, run_dir, flatten(folder.read_config()), summary)
+    (run,) = with_later_figures([Run(run_dir.resolve().name, run_dir, flatten(folder.read_config()), summary)])
     write_text(folder.report, page.document(f"Run {run.name}", _parts(run)))
+
+
+def refresh_run_page(model_path: str) -> None:
+    """If the model is a finished run's, show on that run's page what has been measured since."""
+    run = run_of(locate(model_path))
+    if run and run.is_finished and os.access(run.path, os.W_OK) and recorded(run):
+        write_run_report(run.path, run.read_summary())
 
 
 def _description(run: Run) -> str:
@@ -71,6 +84,7 @@ def _parts(run: Run) -> Iterator[page.Html]:
     if not names:
         yield page.paragraph("No metric was logged more than once.")
 
+    yield from milestone_parts(recorded(RunFolder(run.folder)))
     yield from _subtasks(RunFolder(run.folder).evaluation / "details.json")
     yield page.heading("How it was made")
     settings = [[key, as_text(value)] for key, value in run.config.items() if not key.startswith("choices.")]
@@ -81,11 +95,11 @@ def _parts(run: Run) -> Iterator[page.Html]:
 
 
 def _subtasks(path: Path) -> Iterator[page.Html]:
-    if not path.exists():
+    if not (path.exists() and (tasks := read_json(path)["tasks"])):
         return
     yield page.heading("Evaluation")
     yield page.paragraph("The 95% intervals are over items. They leave out the noise between seeds.")
-    for task, details in read_json(path)["tasks"].items():
+    for task, details in tasks.items():
         rows = [
             [name, f"{part['items']:,}", f"{part['score']:.1f}", f"[{part['low']:.1f}, {part['high']:.1f}]"]
             for name, part in [(f"{task} ({details['backend']})", details), *details["subtasks"].items()]

@@ -24,6 +24,8 @@ class Run:
     summary: dict[str, Any]
     # From its own name for an evaluation task to the report's, where they differ.
     task_names: dict[str, str] = field(default_factory=dict)
+    # As the summary's "evaluation", for what was measured after training.
+    later_tasks: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def seed(self) -> str:
@@ -51,6 +53,10 @@ class Run:
 
     @property
     def tasks(self) -> dict[str, dict[str, str]]:
+        return self.own_tasks | self.later_tasks
+
+    @property
+    def own_tasks(self) -> dict[str, dict[str, str]]:
         return self.summary.get("evaluation") or {}
 
     def _reported(self, name: str) -> str:

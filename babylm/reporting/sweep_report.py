@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from babylm.console import console, note, warn
+from babylm.console import console, note, one_line, warn
 from babylm.errors import require
 from babylm.files import require_writable, write_text
 from babylm.reporting import sweep_tables
@@ -13,7 +13,7 @@ from babylm.reporting.items import ItemComparison, compare_items
 from babylm.reporting.runs import counted, find_runs, is_run_folder
 from babylm.reporting.settings import Defaults
 from babylm.reporting.sweep_page import sweep_page
-from babylm.reporting.tables import as_latex, as_markdown, markdown_text, one_line, show
+from babylm.reporting.tables import as_latex, as_markdown, markdown_text, show
 
 
 def write_sweep_report(

@@ -7,8 +7,9 @@ from babylm.reporting.comparison import Comparison, Result
 from babylm.reporting.items import ItemComparison, Tally
 from babylm.reporting.runs import counted
 from babylm.reporting.statistics import Estimate
-from babylm.reporting.tables import Table, as_csv
+from babylm.reporting.tables import Table
 from babylm.reporting.wording import BETTER, with_interval
+from babylm.spreadsheets import as_csv
 
 ITEMS_NOTE = (
     "An item is gained if more of the setting's seeds than of the baseline's get it right. These intervals "

@@ -1,7 +1,5 @@
-"""A table of text, for the terminal, Markdown, LaTeX and CSV. In each of them, a cell stays text."""
+"""A table of text, for the terminal, Markdown and LaTeX. In each of them, a cell stays text."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from babylm.console import console, printable
+from babylm.console import console, one_line
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -20,7 +18,6 @@ _LATEX = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|(?<=\])\(|^#")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -29,11 +26,6 @@ class Table:
     rows: Sequence[Sequence[str]]
     # The columns that hold numbers.
     right: Sequence[int] = ()
-
-
-def one_line(text: str) -> str:
-    """Text with control characters and the undecodable bytes of file names spelt out."""
-    return re.sub(r"[\n\t]", " ", printable(text)).encode(errors="backslashreplace").decode()
 
 
 def show(table: Table) -> None:
@@ -81,17 +73,3 @@ def as_latex(table: Table, comments: Iterable[str] = ()) -> str:
     lines = [f"% {one_line(comment)}" for comment in (r"Needs \usepackage{booktabs}.", *comments)]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.header), r"\midrule"]
     return "\n".join([*lines, *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""])
-
-
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        text = one_line(value)
-        # A spreadsheet would run it as a formula.
-        is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-        return f"'{text}" if is_formula else text
-
-    file = io.StringIO()
-    csv.writer(file, lineterminator="\n").writerows(map(cell, row) for row in (header, *rows))
-    return file.getvalue()

@@ -76,6 +76,7 @@ class RunFolder:
         self.model = path / "model"
         self.milestones = path / "milestones"
         self.evaluation = path / "evaluation"
+        self.scores = path / "scores"
         self.report = path / "report.html"
         self.error = path / "error.txt"
 
@@ -136,12 +137,12 @@ class RunFolder:
             lock.release()
 
     def read_config(self) -> dict[str, Any]:
-        return _of_known_format(read_yaml(self.config), self.config)
+        return of_known_format(read_yaml(self.config), self.config)
 
     def read_summary(self) -> dict[str, Any]:
         summary = read_json(self.summary)
         require(isinstance(summary, dict), f"{self.summary} is not the summary of a run.")
-        return _of_known_format(summary, self.summary)
+        return of_known_format(summary, self.summary)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The logged rows. Lines that a kill cut short, or that are damaged, are named and left out."""
@@ -183,7 +184,7 @@ class RunFolder:
         write_json(self.summary, {"format_version": _FORMAT_VERSION, **summary})
 
 
-def _of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
+def of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
     version = content.get("format_version")
     if isinstance(version, int | float) and version > _FORMAT_VERSION:
         raise NewerFormatError(f"{path} has format {version}, from a newer babylm. Upgrade babylm to read it.")

@@ -49,6 +49,12 @@ def small_model(model_type, backend, **settings):
     return model
 
 
+def save(folder, model, tokenizer=None):
+    model.save_pretrained(folder)
+    (tokenizer or byte_tokenizer()).save_pretrained(folder)
+    return str(folder)
+
+
 def write_rows(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")

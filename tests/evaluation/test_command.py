@@ -26,6 +26,7 @@ from tests.evaluation.support import (
     flat_scores,
     load,
     plain_scores,
+    save,
     small_model,
     write_all_tasks,
     write_pairs,
@@ -61,12 +62,6 @@ def run_dir(tmp_path_factory, prepared):
 def pairs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return write_pairs(tmp_path / "pairs.jsonl")
-
-
-def save(folder, model):
-    model.save_pretrained(folder)
-    byte_tokenizer().save_pretrained(folder)
-    return str(folder)
 
 
 def written_scores(folder):

@@ -4,10 +4,13 @@ import functools
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from babylm.evaluation.measuring import measure
 from babylm.evaluation.scoring import evaluate
 from babylm.evaluation.subject import load_subject, locate
+from babylm.evaluation.suite import load_suite
 from babylm.models.cpu import tune_cpu
 from tests.evaluation.support import flat_scores, load
 
@@ -45,6 +48,18 @@ def test_gpt2_gets_the_official_values_on_every_row(real_data, subjects, folder,
     difference, score = compare(real_data, subjects, GPT2, "causal", folder)
     assert difference < 0.01
     assert score == pytest.approx(official, abs=0.005)
+
+
+def test_distilgpt2_gets_the_official_reading_values_on_every_fortieth_word(real_data, subjects):
+    file = real_data / "eval/official_scores/distilgpt2.causal.reading.jsonl"
+    rows = [json.loads(line) for line in file.read_text().splitlines()][::40]
+    (task,) = load_suite(real_data / "eval/reading", real_data)
+    found = measure(
+        subjects("distilbert/distilgpt2"), replace(task, words=task.words[::40], previous=task.previous[::40])
+    )
+    for name in ("pred", "prev_pred"):
+        ours, official = np.array(found[name], dtype=float), np.array([row[name] for row in rows], dtype=float)
+        np.testing.assert_allclose(ours, official, rtol=0, atol=0.001)
 
 
 def test_distilbert_gets_the_official_values_on_every_tenth_row(real_data, subjects):

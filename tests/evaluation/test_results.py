@@ -60,7 +60,7 @@ def test_predictions_have_the_challenges_paths_keys_and_texts(tmp_path):
         ("blimp/supplement_fast", "turns", "A: Hi?\nB: Ten."),
         ("entity_tracking/entity_tracking_fast", "regular_2_ops", "a map."),
         ("comps/comps", "base", "A rock can fly."),
-        ("global_piqa_parallel/global_piqa_parallel", "towel", "swim."),
+        ("global_piqa_parallel/global_piqa_parallel", "towel", " swim."),
     ]:
         file = tmp_path / "results/mine/chck_1M/zero_shot/causal" / path / "predictions.json"
         assert json.loads(file.read_text())[key]["predictions"][0] == {"id": f"{key}_0", "pred": text}

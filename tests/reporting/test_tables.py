@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from babylm.reporting.tables import Table, as_csv, as_latex, as_markdown, show
+from babylm.reporting.tables import Table, as_latex, as_markdown, show
+from babylm.spreadsheets import as_csv
 
 PIECES = [*"\\`*_|~$[]()<>!#&a1", "&amp;", "<b>", "[x](y)", "__"]
 

@@ -1,0 +1,1 @@
+"""Fine-tuning on (Super)GLUE and on a user's own classification tables."""

@@ -1,0 +1,79 @@
+"""The scores of fine-tuning, and their files."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from babylm.cache import fingerprint
+from babylm.evaluation.finetuning.data import GLUE, Classification
+from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.record import Figure
+from babylm.files import write_json, write_text
+from babylm.spreadsheets import as_csv
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    recipe: Recipe
+    # Each task, with what `fine_tune` gave.
+    results: list[tuple[Classification, dict[str, Any]]]
+    # Where the finetune command wrote it.
+    folder: Path | None = None
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Percent by task, and `glue` if all seven are there."""
+        return {figure.name: figure.score for figure in self.figures}
+
+    @property
+    def figures(self) -> list[Figure]:
+        recipe = self.recipe
+        own: dict[str, Any] = {"seed": recipe.seed, "settings": recipe.changes}
+        figures = [
+            Figure(task.name, result["score"], self._measure(task), task.folder, caveat=task.departure or "", **own)
+            for task, result in self.results
+        ]
+        glue = [figure for figure, (task, _) in zip(figures, self.results, strict=True) if task.official]
+        if len(glue) == len(GLUE):
+            mean, measure = sum(f.score for f in glue) / len(glue), fingerprint(sorted(f.fingerprint for f in glue))
+            figures.append(Figure("glue", mean, measure, glue[0].folder, **own))
+        return figures
+
+    @property
+    def details(self) -> dict[str, dict[str, Any]]:
+        return {
+            task.name: {"folder": task.folder, "fingerprint": task.fingerprint, "metric": task.metric}
+            | {"rows": len(task.scored.labels), "scored_on": "test" if task.test else "valid", "classes": task.classes}
+            | {key: value for key, value in result.items() if key != "predictions"}
+            for task, result in self.results
+        }
+
+    def predictions(self) -> dict[str, Any]:
+        """Of the GLUE tasks, as the challenge stores them."""
+        return {
+            task.name: {"predictions": [{"id": f"{task.name}_{n}", "pred": p} for n, p in enumerate(r["predictions"])]}
+            for task, r in self.results
+            if task.official
+        }
+
+    def write_official(self, revision_folder: Path) -> None:
+        for name, content in self.predictions().items():
+            write_json(revision_folder / "finetune" / name / "predictions.json", {name: content})
+
+    def write(self, folder: Path, model_name: str, revision: str, warnings: list[str]) -> None:
+        """scores.json comes last, and so marks a finished folder."""
+        self.write_official(folder / "results" / Path(model_name).stem / revision)
+        for task, result in self.results:
+            if not task.official:
+                rows = zip(task.scored.texts, task.scored.labels, result["predictions"], strict=True)
+                header = [*("text", "text_pair")[: len(task.scored.texts[0])], "label", "predicted"]
+                cells = ([*texts, task.classes[label], task.classes[predicted]] for texts, label, predicted in rows)
+                write_text(folder / f"{task.name}.predictions.csv", as_csv(header, cells))
+        about = {"format_version": _FORMAT_VERSION, "model": model_name, "revision": revision, "warnings": warnings}
+        write_json(folder / "details.json", about | {"recipe": asdict(self.recipe), "tasks": self.details})
+        write_json(folder / "scores.json", self.scores)
+
+    def _measure(self, task: Classification) -> str:
+        return fingerprint(task.fingerprint, self.recipe.for_task(task) | {"seed": None})

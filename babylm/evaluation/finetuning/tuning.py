@@ -1,0 +1,150 @@
+"""Fine-tunes a model on one task. Its steps are the official ones, with the text tokenized once and little padding."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from babylm.console import caution, duration, note, progress_bar
+from babylm.errors import require
+from babylm.evaluation.finetuning.classifier import Classifier, Row
+from babylm.evaluation.finetuning.data import Classification, Metric, Split
+from babylm.evaluation.finetuning.passes import split_batch
+from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.scorer import context_length
+from babylm.evaluation.subject import Location, load_body
+from babylm.seeds import generator
+from babylm.tokenization.dropout import turn_dropout_off
+
+# In tokens, what one more pass costs and what it may hold. A GPU is idle in a small pass.
+_CPU_PASS, _GPU_PASS = (96, 2048), (4096, 32768)
+
+
+def batches(rows: int, size: int, seed: int, epoch: int) -> list[list[int]]:
+    """An epoch's row numbers, without the last partial batch."""
+    return generator(seed, "fine-tuning", epoch).permutation(rows)[: rows // size * size].reshape(-1, size).tolist()
+
+
+def score(metric: Metric, predicted: Sequence[int], labels: Sequence[int]) -> float:
+    """In percent. F1 is that of class 1."""
+    pairs = list(zip(predicted, labels, strict=True))
+    if metric == "accuracy":
+        return 100 * sum(one == other for one, other in pairs) / len(pairs)
+    return 200 * pairs.count((1, 1)) / max(1, list(predicted).count(1) + list(labels).count(1))
+
+
+def majority_score(task: Classification) -> float:
+    """Of always answering the commonest class of the scored rows; under F1, of always answering 1."""
+    labels = task.scored.labels
+    answer = 1 if task.metric == "f1" else Counter(labels).most_common(1)[0][0]
+    return score(task.metric, [answer] * len(labels), labels)
+
+
+def fine_tune(
+    location: Location,
+    task: Classification,
+    recipe: Recipe,
+    device: torch.device,
+    *,
+    trust_remote_code: bool = False,
+    batch_tokens: int | None = None,
+) -> dict[str, Any]:
+    """The best epoch's score and predictions, and each epoch's mean loss and validation score."""
+    body, tokenizer = load_body(location, trust_remote_code=trust_remote_code)
+    turn_dropout_off(tokenizer)
+    limit = min(recipe.max_length, context_length(body) or recipe.max_length)
+    splits = (task.train, task.valid, task.test)
+    train, valid, test = _encoded(tokenizer, body, task.name, splits, limit, recipe.max_length)
+    pad_id = next((i for i in (tokenizer.pad_token_id, tokenizer.eos_token_id) if i is not None), 0)
+    torch.manual_seed(recipe.seed)
+    model = Classifier(body, len(task.classes), pad_id, recipe).to(device)
+    model.find_trimming(max(train, key=len), limit)
+    pass_cost, most_tokens = _CPU_PASS if device.type == "cpu" else _GPU_PASS
+
+    def passes(rows: list[Row]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        width = max(map(len, rows))
+        lengths = [width if model.trimming == "no" else len(row) for row in rows]
+        # Without trimming, the rows may depend on each other, as under a batch norm.
+        room = batch_tokens or (width * len(rows) if model.trimming == "no" else most_tokens)
+        for group in split_batch(lengths, pass_cost, room):
+            yield group, model([rows[index] for index in group], width)
+
+    @torch.no_grad()
+    def predict(rows: list[Row]) -> list[int]:
+        model.eval()
+        # Where padding has no effect, any rows may share a pass.
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index]) if model.trimming == "yes" else 0)
+        found: dict[int, int] = {}
+        for start in range(0, len(rows), recipe.valid_batch_size):
+            members = order[start : start + recipe.valid_batch_size]
+            for group, logits in passes([rows[index] for index in members]):
+                found |= dict(zip((members[index] for index in group), logits.argmax(dim=1).tolist(), strict=True))
+        return [found[index] for index in range(len(rows))]
+
+    epochs, size = (recipe.for_task(task)[name] for name in ("epochs", "batch_size"))
+    per_epoch, labels = len(train) // size, torch.tensor(task.train.labels)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), recipe.lr, recipe.betas, recipe.eps, recipe.weight_decay, fused=True
+    )
+    history: dict[str, list[float]] = {"losses": [], "valid_scores": []}
+    best: dict[str, Any] = {}
+    start = time.monotonic()
+    for epoch in range(epochs):
+        model.train()
+        total = torch.zeros((), device=device)
+        with progress_bar() as bar:
+            steps = bar.track(batches(len(train), size, recipe.seed, epoch), description=f"Fine-tuning on {task.name}")
+            for step, batch in enumerate(steps, epoch * per_epoch):
+                optimizer.param_groups[0]["lr"] = recipe.lr * recipe.factor(step, epochs * per_epoch)
+                for group, logits in passes([train[index] for index in batch]):
+                    loss = F.cross_entropy(logits, labels[batch][group].to(device), reduction="sum") / size
+                    loss.backward()
+                    total += loss.detach()
+                optimizer.step()
+                optimizer.zero_grad()
+        mean_loss = float(total) / per_epoch
+        require(math.isfinite(mean_loss), f"fine-tuning on {task.name} diverged in epoch {epoch + 1}. Lower lr.")
+        predicted = predict(valid)
+        reached = score(task.metric, predicted, task.valid.labels)
+        if reached > max(history["valid_scores"], default=-1):
+            best = {"epoch": epoch + 1, "predictions": predict(test) if test else predicted}
+        history["losses"].append(mean_loss)
+        history["valid_scores"].append(reached)
+        left = duration((time.monotonic() - start) / (epoch + 1) * (epochs - epoch - 1))
+        figures = f"loss {mean_loss:.3f}, {task.metric} {reached:.2f}"
+        note(f"{task.name}, epoch {epoch + 1} of {epochs}: {figures}" + f"; {left} more" * (epoch + 1 < epochs))
+    final = {"score": score(task.metric, best["predictions"], task.scored.labels), "majority": majority_score(task)}
+    return final | history | best
+
+
+def _encoded(
+    tokenizer: Any, body: Any, name: str, splits: Sequence[Split | None], limit: int, asked: int
+) -> list[list[Row]]:
+    encoded: list[list[Row]] = []
+    for split in splits:
+        columns = [list(column) for column in zip(*split.texts, strict=True)] if split else []
+        options = {
+            "truncation": True,
+            "max_length": limit,
+            "return_attention_mask": False,
+            "split_special_tokens": True,
+        }
+        encoded.append(tokenizer(*columns, **options)["input_ids"] if split else [])
+    rows = [row for part in encoded for row in part]
+    require(all(rows), f"{name} has a row without any token. Remove the rows whose text is empty.")
+    known = body.config.get_text_config().vocab_size
+    require(
+        max(map(max, rows)) < known,
+        f"{name} needs the token {max(map(max, rows))}, but the model's embedding has {known:,}. "
+        "Save the tokenizer that the model was trained with.",
+    )
+    if cut := sum(len(row) == limit for row in rows):
+        cause = f"max_length={asked}" if limit == asked else f"the model's context of {limit} tokens"
+        (note if limit == asked else caution)(
+            f"{name}: {cut:,} of {len(rows):,} rows reach {cause}, and are cut there."
+        )
+    return encoded

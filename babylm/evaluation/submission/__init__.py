@@ -1,0 +1,1 @@
+"""From a model to the file that the leaderboard takes."""

@@ -1,0 +1,151 @@
+"""A model's results on the challenge's sets: its figures, and the files made of them."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from babylm.evaluation.aoa import AoaResult
+from babylm.evaluation.finetuning.outcome import FineTuning
+from babylm.evaluation.predictions import candidate_texts, chosen_texts, predictions, write_predictions
+from babylm.evaluation.reading import ReadingResult
+from babylm.evaluation.record import Figure
+from babylm.evaluation.results import TaskResult
+from babylm.evaluation.subject import Location
+from babylm.evaluation.submission.columns import PIQA, with_means
+from babylm.evaluation.submission.official import AVERAGES, FAST_SETS, FULL_SETS, SETS, TRACKS
+from babylm.files import write_json, write_text
+
+_FORMAT_VERSION = 1
+# By the official name of the set's folder.
+Results = dict[str, TaskResult | ReadingResult]
+
+
+@dataclass(frozen=True)
+class Submission:
+    location: Location
+    backend: str
+    track: str
+    folder: Path
+    final: Results
+    milestones: dict[str, Results]
+    aoa: AoaResult | None
+    glue: FineTuning
+    # The sets that are not whole, each with its fault.
+    short: dict[str, str]
+    keep_short: bool
+    warnings: list[str]
+
+    @property
+    def file(self) -> Path:
+        """The one to upload."""
+        return self.folder / f"all_full_preds_and_fast_scores_{self.backend}.json"
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        """Of the final model. What was not measured has no entry."""
+        found = self._figures(self.final | ({"aoa": self.aoa} if self.aoa else {}))
+        return with_means(found | {figure.name: figure for figure in self.glue.figures})
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {name: figure.score for name, figure in self.figures.items()}
+
+    def milestone_figures(self, name: str) -> dict[str, Figure]:
+        figures = with_means(self._figures(self.milestones[name]))
+        return {key: figure for key, figure in figures.items() if key not in (*AVERAGES, *PIQA)}
+
+    def _figures(self, results: dict[str, Any]) -> dict[str, Figure]:
+        figures: dict[str, Figure] = {}
+        for name, result in results.items():
+            own = name if name in PIQA else SETS[name].column
+            scores = {own: result.overall.score} if isinstance(result, TaskResult) else result.scores
+            task, caveat = result.task, f"{self.short[name]}." if name in self.short else ""
+            figure = Figure(own, 0, task.fingerprint, task.folder, self.backend, caveat=caveat)
+            figures |= {key: replace(figure, name=key, score=score) for key, score in scores.items()}
+        return figures
+
+    def _is_taken(self, name: str) -> bool:
+        return self.keep_short or name not in self.short
+
+    def upload(self) -> dict[str, Any]:
+        """The content of the file. A set that is absent or would be rejected is null."""
+        content: dict[str, Any] = dict.fromkeys([*(each.key for each in FULL_SETS.values()), "aoa_surprisals", "aoa"])
+        for name, result in self.final.items():
+            if self._is_taken(name):
+                content[SETS[name].key] = _predictions(result)
+        stages = TRACKS[self.track].milestones
+        if self.aoa and self._is_taken("aoa"):
+            content["aoa_surprisals"] = self.aoa.surprisals(self._model_name, len(stages))
+            content["aoa"] = {"aoa": self.aoa.correlation}
+        content["glue"] = {name: rows for name, rows in self.glue.predictions().items() if self._is_taken(name)}
+        content["fast_eval_results"] = {
+            official.key: [self._fast(name, self.milestones.get(stage, {}).get(name)) for stage in stages]
+            for name, official in FAST_SETS.items()
+        }
+        return content
+
+    def _fast(self, name: str, result: TaskResult | ReadingResult | None) -> dict[str, float] | None:
+        if result is None or not self._is_taken(name):
+            return None
+        if isinstance(result, ReadingResult):
+            return {"spr": result.scores["reading/self_paced"] / 100, "rt": result.scores["reading/eye_tracking"] / 100}
+        # From the chosen texts, as the collator has it, so that a tie is drawn and not shared.
+        right = defaultdict(list)
+        for item, text in zip(result.task.items, chosen_texts(result.task, result.log_probs), strict=True):
+            right[name if name in PIQA else item.subtask].append(text == candidate_texts(result.task, item)[0])
+        return {subtask: sum(hits) / len(hits) for subtask, hits in right.items()}
+
+    @property
+    def _model_name(self) -> str:
+        """A path would tell the leaderboard about this machine."""
+        return self.location.name if isinstance(self.location.source, Path) else self.location.source
+
+    def write(self) -> None:
+        """All files but the page. scores.json comes last."""
+        root = self.folder / "results" / Path(self.location.name).stem
+        for revision, results in {"main": self.final, **self.milestones}.items():
+            zero_shot = root / revision / "zero_shot" / self.backend
+            for result in results.values():
+                if isinstance(result, ReadingResult):
+                    result.write_official(zero_shot, self._model_name)
+                else:
+                    write_predictions(zero_shot, result.task, result.log_probs)
+        if self.aoa:
+            total = len(TRACKS[self.track].milestones)
+            self.aoa.write_official(root / "main" / "zero_shot" / self.backend, self._model_name, total)
+            self.aoa.write(self.folder)
+        self.glue.write_official(root / "main")
+        # A sweep's folders may be under version control, and this file holds EWoK.
+        write_text(self.folder / ".gitignore", "all_full_preds_and_fast_scores_*.json\n")
+        write_text(self.file, json.dumps(self.upload()))
+        write_text(
+            self.folder / "items.jsonl", "".join(r.as_lines() for r in self.final.values() if isinstance(r, TaskResult))
+        )
+        write_json(self.folder / "details.json", self._details())
+        write_json(self.folder / "scores.json", self.scores)
+
+    def _details(self) -> dict[str, Any]:
+        about = {"format_version": _FORMAT_VERSION, "model": self._model_name, "revision": self.location.revision}
+        fields = ("score", "folder", "fingerprint", "backend", "settings", "caveat")
+        return about | {
+            "track": self.track,
+            "backend": self.backend,
+            "warnings": self.warnings,
+            "missing_columns": [name for name in AVERAGES["overall"] if name not in self.figures],
+            "tasks": {name: {key: getattr(figure, key) for key in fields} for name, figure in self.figures.items()},
+            "finetuning": self.glue.details,
+            "aoa": self.aoa and self.aoa.details,
+            "milestones": {
+                stage: {name: figure.score for name, figure in self.milestone_figures(stage).items()}
+                for stage in self.milestones
+            },
+        }
+
+
+def _predictions(result: TaskResult | ReadingResult) -> dict[str, Any]:
+    if isinstance(result, ReadingResult):
+        return result.predictions()
+    return predictions(result.task.items, chosen_texts(result.task, result.log_probs))

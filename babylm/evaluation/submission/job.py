@@ -1,0 +1,161 @@
+"""The submit command's work: check the rules, compute what is missing, and write the files."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
+
+from babylm.cache import cache_root
+from babylm.console import caution, cautions, note
+from babylm.errors import require
+from babylm.evaluation.devices import pick_devices
+from babylm.evaluation.finetuning.outcome import FineTuning
+from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.milestones import Milestone, find_milestones, run_of
+from babylm.evaluation.reading import ReadingResult
+from babylm.evaluation.reading_tables import ReadingTask
+from babylm.evaluation.record import keep_items, record
+from babylm.evaluation.results import TaskResult, check_backend
+from babylm.evaluation.scheduling import work_through
+from babylm.evaluation.series import acquisition_of, too_few_for_aoa
+from babylm.evaluation.subject import Location, load_subject, locate
+from babylm.evaluation.submission.entry import Results, Submission
+from babylm.evaluation.submission.official import FAST_SETS, FULL_SETS, TRACKS
+from babylm.evaluation.submission.rules import breaches, choose_track
+from babylm.evaluation.submission.sets import Sets, load_sets
+from babylm.evaluation.tasks import Task
+from babylm.evaluation.work import Bench, Piece
+from babylm.files import read_json, require_writable, write_json
+
+_NO_RTD = "backend=rtd gives no probabilities, so the leaderboard cannot take it. Such a model can only be fine-tuned."
+
+
+def run_submission(
+    finetune: Recipe,
+    model_path: str,
+    eval_data: str | list[str] = "babylm",
+    *,
+    backend: str | None = None,
+    track: str | None = None,
+    output_dir: str | None = None,
+    milestones: bool | str = True,
+    check: bool = False,
+    keep_short: bool = False,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    devices: PositiveInt | str | list[int | str] = "auto",
+    batch_tokens: PositiveInt | None = None,
+    eval_encoding: str | None = None,
+    eval_revision: str | None = None,
+    cache_dir: str | None = None,
+) -> Submission | None:
+    """The arguments are the keys of conf/submit.yaml. With `check`, nothing is scored."""
+    if backend is not None:
+        check_backend(backend)
+    require(backend != "rtd", _NO_RTD)
+    location = locate(model_path, revision)
+    run = run_of(location) if location.revision == "main" else None
+    config, summary = (run.read_config(), run.read_summary() if run.is_finished else {}) if run else ({}, {})
+    found = find_milestones(location, None if milestones is True else milestones) if milestones else []
+    track = choose_track(track, config, [stage.name for stage in found])
+    stages = [stage for stage in found if stage.name in TRACKS[track].milestones]
+    sources = [eval_data] if isinstance(eval_data, str) else eval_data
+    sets = load_sets(sources, cache_root(cache_dir), eval_encoding, eval_revision)
+    for task in sets.glue:
+        finetune.check(task, "finetune.")
+
+    note(f"Checking {model_path} for track={track}")
+    findings = [*breaches(track, config, summary, [stage.name for stage in found]), *sets.findings(keep_short)]
+    for finding in findings:
+        caution(finding)
+    if stages and stages[-1].name != TRACKS[track].milestones[-1]:
+        caution(f"the milestones end at {stages[-1].name}. The rules allow that if training ended before the next.")
+    if "aoa" in sets.tasks and (reason := too_few_for_aoa(len(stages))):
+        caution(f"aoa is not scored: {reason}.")
+    if check:
+        require(
+            not findings, f"the entry is not complete and within the rules: see the {len(findings)} warnings above."
+        )
+        note("The entry is complete, and within the rules as far as they can be checked.")
+        return None
+
+    places = pick_devices(devices)
+    backend = _checked_backend(location, backend, trust_remote_code, sets)
+    home = run.path / "submission" if run else Path("outputs", "submit", location.name)
+    folder = Path(output_dir).expanduser() if output_dir else home / backend
+    ledger = Ledger.of(location, folder)
+    _claim(folder, location, {"model": ledger.identity(location), "backend": backend})
+
+    final = {name: Piece(location, sets.tasks[name], backend) for name in FULL_SETS if name in sets.tasks}
+    on_stages = [name for name in (*FAST_SETS, "aoa") if name in sets.tasks]
+    on_stages = [name for name in on_stages if name != "aoa" or not too_few_for_aoa(len(stages))]
+    along = {stage: {name: Piece(stage.location, sets.tasks[name], backend) for name in on_stages} for stage in stages}
+    tuned = [Piece(location, task, finetune) for task in sets.glue]
+    pieces = [*final.values(), *(piece for own in along.values() for piece in own.values()), *tuned]
+    require(pieces, "eval_data has only sets for milestones, and this model has none.")
+    done = work_through(pieces, ledger, Bench(places[0], trust_remote_code, batch_tokens), places)
+
+    submission = Submission(
+        *(location, backend, track, folder, _results(final, done)),
+        milestones={stage.name: _results(own, done) for stage, own in along.items()},
+        aoa=next(iter(acquisition_of(done)), None),
+        glue=FineTuning(finetune, [(task, done[piece]) for task, piece in zip(sets.glue, tuned, strict=True)]),
+        short=sets.short,
+        keep_short=keep_short,
+        warnings=cautions(),
+    )
+    submission.write()
+    _record(submission, stages)
+    return submission
+
+
+def _checked_backend(location: Location, backend: str | None, trust_remote_code: bool, sets: Sets) -> str:
+    """Loads the model once, so that it and the items are refused before the first task."""
+    from babylm.evaluation.scorer import context_length
+    from babylm.evaluation.scoring import check_lengths
+
+    subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
+    require(subject.backend != "rtd", _NO_RTD)
+    items = [task for task in sets.tasks.values() if isinstance(task, Task)]
+    check_lengths(subject.tokenizer, items, context_length(subject.model))
+    return subject.backend
+
+
+def _claim(folder: Path, location: Location, owner: dict[str, str]) -> None:
+    """The same entry may be completed in its folder, but no other results are overwritten."""
+    require_writable(folder, "output_dir")
+    require(
+        not (isinstance(location.source, Path) and folder.resolve().is_relative_to(location.source.resolve())),
+        f"output_dir={folder} is in the model's folder, which gets published. The file holds EWoK, which must not be.",
+    )
+    mark = folder / ".submission.json"
+    is_free = not any((folder / name).exists() for name in ("scores.json", "report.html", "details.json"))
+    require(
+        is_free or (mark.exists() and read_json(mark) == owner),
+        f"output_dir={folder} holds the results of another model, back end or command. Give another folder.",
+    )
+    write_json(mark, owner)
+
+
+def _results(pieces: dict[str, Piece], done: dict[Piece, Any]) -> Results:
+    results: Results = {}
+    for name, piece in pieces.items():
+        if isinstance(piece.task, Task):
+            results[name] = TaskResult(piece.task, done[piece])
+        elif isinstance(piece.task, ReadingTask):
+            results[name] = ReadingResult(piece.task, done[piece])
+    return results
+
+
+def _record(submission: Submission, stages: list[Milestone]) -> None:
+    location = submission.location
+    files = {
+        result.task.fingerprint: keep_items(location, result, submission.backend)
+        for result in submission.final.values()
+        if isinstance(result, TaskResult) and result.task.kind != "global_piqa"
+    }
+    record(location, [replace(figure, items=files.get(figure.fingerprint)) for figure in submission.figures.values()])
+    for stage in stages:
+        record(stage.location, submission.milestone_figures(stage.name).values())
