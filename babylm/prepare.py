@@ -1,5 +1,6 @@
 """python -m babylm.prepare: fills the cache, and shows what training would see."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
@@ -12,21 +13,28 @@ if TYPE_CHECKING:
 
 @library_call
 def prepare(config: DictConfig) -> "Prepared":
-    from babylm.config.building import plain
+    from babylm.config.building import convert, plain
     from babylm.config.data import build_data_module, build_tasks
     from babylm.config.unread import name_unread_keys
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
     from babylm.evaluation.tasks import Task
+    from babylm.tokenization.segmentations import agreement, read_segmentations, token_starts
 
     name_unread_keys(config, "prepare")
     data = build_data_module(config)
     # Read first, so that a mistake in them does not wait for Morfessor.
     tasks = [task for task in build_tasks(plain(config), data) if isinstance(task, Task)]
+    gold_file = convert(config.get("gold_morphemes"), Path | None, "gold_morphemes")
+    gold = gold_file and read_segmentations(
+        gold_file.expanduser(), "gold_morphemes", data.text.encoding, "data.encoding"
+    )
 
     prepared = data.prepared
     show_sizes(prepared, data.source_shares())
     show_cuts(prepared, data.corpus.train)
+    if gold:
+        note(f"\nBoundary F1 against {gold_file}: {agreement(gold, token_starts(prepared.tokenizer_folder))}")
     if tasks:
         show_overlap({task.name: [item.sentences for item in task.items] for task in tasks}, data.corpus.train)
     note(f"\nTokenizer:        {prepared.tokenizer_folder}")

@@ -22,6 +22,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.cli.ranks import start_ranks
     from babylm.config import text
     from babylm.config.data import build_data_module
+    from babylm.config.lineage import with_parents_settings
     from babylm.config.model import build_architecture
     from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
     from babylm.data.preparation import text_fingerprint
@@ -32,7 +33,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.training.fitting import fit, opened
     from babylm.training.placement import must_start_ranks
 
-    with attempt(config, "train") as (settings, folder):
+    with attempt(config, "train", with_parents_settings) as (settings, folder):
         data = build_data_module(settings)
         if folder.is_finished:
             return finished_result(folder, "text_fingerprint", lambda: text_fingerprint(data.corpus))
@@ -42,7 +43,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
         if settings.get("check"):
             return text.run_checks(settings, data, architecture, objective, folder)
         scoring = text.build_scoring(settings, objective, data)
-        users = build_callbacks(settings, callbacks, text.figures_of(objective, scoring))
+        users = build_callbacks(settings, callbacks, text.figures_of(objective, scoring, data.corpus.valid_languages))
         all_callbacks = [FeedbackCallback(), scoring, ExportCallback(folder, settings), *users]
         trainer = build_trainer(settings, folder, all_callbacks, build_loggers(settings, loggers))
 

@@ -6,6 +6,7 @@ defaults:
   - tokenizer: morfessor_bpe
   - packing: concat
 
+gold_morphemes: null  # a table of words and their morphemes, to score the cuts against
 cache_dir: null  # the user's cache folder
 
 hydra:

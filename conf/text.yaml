@@ -13,6 +13,8 @@ data:
   max_words: null  # train on a sample of this many words at most
   sample_seed: 0  # of that sample
   sampling_alpha: 1.0  # under 1 evens out the sources
+  source_weights: null  # such as {childes:2,gutenberg:0.5}: factors on the sources' shares of an epoch
+  languages: null  # count words by bytes and validate each language, as experiment=multilingual does
   max_seq_len: 128
   seq_len_schedule: []  # shorter rows first, such as [[32,0.5],[64,0.8]]: [length, until this share of the run]
   batch_size: ${usually:32}  # rows of max_seq_len in a step, over all devices
@@ -23,6 +25,7 @@ budget:
   max_corpus_words: null  # refuse a larger corpus
   max_words_seen: null  # shorten the run so that it sees no more
   milestones: true  # export the model at 1M, 2M, ... words seen
+  outside_words: null  # the words seen by each parent or teacher whose card does not tell
 
 eval_data: null  # a folder of tasks, or babylm for the official sets; the demo brings its own
 eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252

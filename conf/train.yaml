@@ -5,6 +5,7 @@ defaults:
   - data: demo
   - tokenizer: morfessor_bpe
   - packing: concat
+  - curriculum: none
   - shuffle: none
   - masking: standard
   - objective: gpt_bert
@@ -18,6 +19,14 @@ masking:
   mask_ratio: 0.30  # at the first step
   mask_ratio_end: 0.15  # at the last
   amlm_update_interval: null  # set by the adaptive strategies; here so that one sweep can mix them with others
+
+init_from: null  # a run, a milestone or a Hugging Face model, whose weights and tokenizer this run starts from
+distill:
+  teachers: null  # a list of the same, with this run's token ids
+  alpha: null  # the weight of the objective's own loss, by default 0.5; the teachers' has the rest
+  temperature: null  # by default 1
+  backend: null  # of teachers from elsewhere, if their class does not tell it: causal, mlm or mntp
+trust_remote_code: null  # true runs the code that such models bring along
 
 check: false  # true only tests the model, the masker and the objective, in seconds
 z_loss: 0.0  # the weight of each scored position's squared log-sum-exp

@@ -15,6 +15,7 @@ LAYERS = [
     "training",
     "checking",
     "evaluation",
+    "lineage",
     "reporting",
     "curation",
     "speech",

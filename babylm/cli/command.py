@@ -34,6 +34,7 @@ COMMANDS = {
     "submit": "compute every score of the leaderboard, and write the file to upload",
     "report": "compare runs, and say which differences are more than noise",
     "export": "turn a checkpoint into a Hugging Face folder",
+    "merge": "write the weighted mean of models",
     "counts": "write how often each token occurs",
     "curate": "filter and sample instruction data",
     "speech.train": "train one model on speech and parallel text",

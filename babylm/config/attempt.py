@@ -27,8 +27,13 @@ _OPTIONAL: dict[str, Any] = {"sweep": None, "callbacks": {}, "optimized_metric":
 
 
 @contextmanager
-def attempt(config: DictConfig | Mapping[str, Any], command: str) -> Iterator[tuple[dict[str, Any], RunFolder]]:
-    """Refuses a folder that holds another run, and leaves the reason of a failure in it."""
+def attempt(
+    config: DictConfig | Mapping[str, Any], command: str, complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> Iterator[tuple[dict[str, Any], RunFolder]]:
+    """Refuses a folder that holds another run, and leaves the reason of a failure in it.
+
+    `complete` fills in the settings that follow from others.
+    """
     require(
         isinstance(config, Mapping) and "run_dir" in config,
         'this is not the config of a run. Make one with load_config("train", [...]).',
@@ -40,6 +45,7 @@ def attempt(config: DictConfig | Mapping[str, Any], command: str) -> Iterator[tu
         folder = RunFolder(_new_folder() if path is None else Path(str(path)).expanduser())
         settings = _resolved(config, folder.path)
         try:
+            settings = complete(settings)
             folder.check(settings)
             # A run reads its files by the rules that it began under. The first release's have no number.
             begun = folder.read_config() if folder.config.exists() else settings

@@ -11,6 +11,7 @@ from babylm.errors import UserError, require
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
+from babylm.masking.whole_word import WholeWordMasker
 from babylm.models.base import Architecture
 from babylm.objectives.base import Objective
 from babylm.objectives.validation import validation_figures
@@ -73,6 +74,8 @@ def idle_settings(config: dict[str, Any], module: PretrainingModule, has_tasks: 
         )
     if data.batches.sampling_alpha != 1 and len(data.corpus.train) == 1:
         sentences.append("data.sampling_alpha has no effect: the corpus has one source.")
+    if isinstance(masker, WholeWordMasker) and module.objective.uses_masking and data.surveyed.train_unspaced:
+        sentences.append("masking=whole_word takes all between two spaces for a word, also in scripts without spaces.")
     if not has_tasks:
         sentences += [
             f"evaluation.{key} has no effect without eval_data."

@@ -9,10 +9,13 @@ from pydantic import PositiveInt
 
 from babylm.cache import cache_root
 from babylm.config.building import build, checked, convert, plain
+from babylm.console import caution
 from babylm.corpus.sources import CorpusSettings
+from babylm.data.curriculum import Curriculum
 from babylm.data.datamodule import TextDataModule
 from babylm.data.settings import BatchSettings, WordBudget
 from babylm.data.word_order import KeepOrder
+from babylm.errors import require
 from babylm.evaluation.suite import AnyTask, load_suite
 
 
@@ -26,6 +29,7 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
             "shuffle": build(settings["shuffle"], "shuffle"),
             "seed": convert(settings["seed"], int, "seed"),
             "validation_tokens": convert(settings["validation"]["max_tokens"], PositiveInt, "validation.max_tokens"),
+            "curriculum": _curriculum(settings.get("curriculum") or {}),
         }
     return TextDataModule(
         text=checked(CorpusSettings, {key: value for key, value in data if key not in batch_keys}, "data"),
@@ -36,6 +40,17 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
         cache_root=cache_root(convert(settings["cache_dir"], str | None, "cache_dir")),
         **training_only,
     )
+
+
+def _curriculum(section: Mapping[str, Any]) -> Curriculum | None:
+    given = {key: value for key, value in section.items() if value is not None}
+    if "_target_" not in given:
+        for key in given:
+            caution(f"curriculum.{key} has no effect with curriculum=none.")
+        return None
+    curriculum = build(given, "curriculum")
+    require(isinstance(curriculum, Curriculum), f"curriculum._target_={given['_target_']} is not a Curriculum.")
+    return curriculum
 
 
 def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[AnyTask]:

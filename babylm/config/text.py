@@ -1,5 +1,6 @@
 """Builds the parts of a text run from its settings. Only `build_module` does long work."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from pydantic import Field, NonNegativeFloat
 from babylm.config.building import build, checked, convert, target_of
 from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.config.data import build_tasks
+from babylm.config.lineage import build_inheritance
 from babylm.config.trainer import build_optimization
 from babylm.console import caution
 from babylm.data.datamodule import TextDataModule
@@ -23,7 +25,7 @@ from babylm.models.base import Architecture
 from babylm.models.sharing import sharing_cores
 from babylm.objectives.base import Objective
 from babylm.objectives.building import build_model
-from babylm.objectives.validation import validation_figures
+from babylm.objectives.validation import of_language, validation_figures
 from babylm.seeds import derive_seed
 from babylm.tokenization.vocabulary import Vocabulary
 from babylm.training.pretraining import PretrainingModule
@@ -72,8 +74,10 @@ def build_scoring(settings: dict[str, Any], objective: Objective, data: TextData
     return ScoringCallback(tasks, backend, evaluation, at_start=settings["eval_data"] is None)
 
 
-def figures_of(objective: Objective, scoring: ScoringCallback) -> list[str]:
-    return [*validation_figures(objective), *(f"eval/{task.name}" for task in scoring.tasks if task.kind != "aoa")]
+def figures_of(objective: Objective, scoring: ScoringCallback, languages: Sequence[str] = ()) -> list[str]:
+    overall = validation_figures(objective)
+    by_language = [of_language(name, code) for code in languages for name in overall]
+    return [*overall, *by_language, *(f"eval/{task.name}" for task in scoring.tasks if task.kind != "aoa")]
 
 
 def build_module(
@@ -98,6 +102,7 @@ def build_module(
         z_loss=convert(settings["z_loss"], NonNegativeFloat, "z_loss"),
         ema_decay=convert(settings["ema_decay"], Annotated[float, Field(gt=0, lt=1)] | None, "ema_decay"),
         tail_average=tail,
+        inheritance=build_inheritance(settings, data, architecture, objective),
     )
     for sentence in idle_settings(settings, module, bool(scoring.tasks)):
         caution(sentence)

@@ -9,10 +9,12 @@ from babylm.errors import require
 Sizes = Sequence[int] | np.ndarray
 
 
-def mixed_sizes(sizes: Sizes, alpha: float) -> np.ndarray:
+def mixed_sizes(sizes: Sizes, alpha: float, weights: np.ndarray | None = None) -> np.ndarray:
     """How many items of each source an epoch has: int64, with the sum of `sizes`."""
     counts = np.asarray(sizes, dtype=np.int64)
-    return apportion(counts * sampling_ratios(counts, alpha), int(counts.sum()))
+    wanted = counts * sampling_ratios(counts, alpha) * (1 if weights is None else weights)
+    require(wanted.any() or not counts.any(), "data.source_weights leaves only sources that are too small for a row.")
+    return apportion(wanted, int(counts.sum()))
 
 
 def sampling_ratios(sizes: Sizes, alpha: float) -> np.ndarray:
@@ -36,13 +38,16 @@ def apportion(weights: np.ndarray, total: int) -> np.ndarray:
     return parts
 
 
-def draw_epoch(sizes: Sizes, alpha: float, rng: np.random.Generator) -> np.ndarray:
+def draw_epoch(sizes: Sizes, alpha: float, rng: np.random.Generator, weights: np.ndarray | None = None) -> np.ndarray:
     """One epoch, as shuffled int64 indices into the sources laid end to end.
 
-    A source that grows is drawn with replacement, any other without.
+    A source that grows is drawn with replacement, any other without. Under `weights` it is repeated whole instead.
     """
     draws, start = [np.empty(0, dtype=np.int64)], 0
-    for size, wanted in zip(map(int, sizes), mixed_sizes(sizes, alpha), strict=True):
+    for size, wanted in zip(map(int, sizes), mixed_sizes(sizes, alpha, weights), strict=True):
+        if weights is not None and size:
+            times, wanted = divmod(wanted, size)
+            draws.append(np.tile(start + np.arange(size), times))
         draws.append(start + rng.choice(size, wanted, replace=wanted > size))
         start += size
     return rng.permutation(np.concatenate(draws))

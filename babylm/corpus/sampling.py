@@ -80,7 +80,9 @@ def _from_each(scans: list[Scan], share: float) -> list[np.ndarray]:
     return masks
 
 
-def keep_budget(scans: list[Scan], masks: list[np.ndarray], max_words: int, seed: int) -> list[np.ndarray]:
+def keep_budget(
+    scans: list[Scan], masks: list[np.ndarray], max_words: int, seed: int, run_words: int = _BUDGET_RUN_WORDS
+) -> list[np.ndarray]:
     """At most `max_words` of the pieces in `masks`, from each source in proportion."""
     totals = np.array([scan.words[mask].sum() for scan, mask in zip(scans, masks, strict=True)], np.int64)
     if totals.sum() <= max_words:
@@ -88,7 +90,7 @@ def keep_budget(scans: list[Scan], masks: list[np.ndarray], max_words: int, seed
     kept, unspent = [], 0
     for scan, mask, total, quota in zip(scans, masks, totals, apportion(totals, max_words), strict=True):
         # The runs do not depend on the budget, so that a larger sample extends a smaller one.
-        run = min(_BUDGET_RUN_WORDS, int(total) // 100)
+        run = min(run_words, int(total) // 100)
         order = _shuffled_runs(scan.words, run, generator("budget", seed, scan.text_digest))
         order = order[mask[order]]
         taken = order[: _fitting(scan.words[order], quota)]

@@ -48,6 +48,7 @@ class Scan:
     """A piece is a line or, of a line with more than `piece_length` characters, a part.
 
     A transcript may have none. `heard` counts its utterances by speaker, and `wordless` those that give no line.
+    With a `language`, `words` are English-equivalent ones of `bytes_per_word` each, and not whole numbers.
     """
 
     path: Path
@@ -59,6 +60,8 @@ class Scan:
     characters: np.ndarray
     heard: dict[str, int] = field(default_factory=dict)
     wordless: int = 0
+    language: str | None = None
+    bytes_per_word: float | None = None
 
     def first_line(self) -> str:
         return next(text_batches(self.path, self.options))[0]
@@ -98,8 +101,7 @@ def _column(path: Path, options: ReadOptions, textless: list[int] | None) -> Ite
                 f"{path}, line {number}: {field!r} holds a {type(text).__name__}, not text. "
                 "Set data.text_field to a column of text."
             )
-        text = str(text).removeprefix("\ufeff")
-        parts = text.replace("\r", "\n").split("\n")
+        text, parts = str(text), cell_lines(text)
         if 4 * len(text) > limit and any(len(part.encode()) > limit for part in parts):
             raise UserError(f"{path}, line {number}: the text is over data.max_line_bytes={limit}.")
         lines += parts
@@ -107,6 +109,10 @@ def _column(path: Path, options: ReadOptions, textless: list[int] | None) -> Ite
             yield lines
             lines, size = [], 0
     yield lines
+
+
+def cell_lines(cell: object) -> list[str]:
+    return str(cell).removeprefix("\ufeff").replace("\r", "\n").split("\n")
 
 
 def pieces(line: str, length: int) -> Iterator[str]:

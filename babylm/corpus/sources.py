@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
 from operator import itemgetter
@@ -16,6 +16,7 @@ from babylm.cache import cached, fingerprint
 from babylm.console import caution, note, warn
 from babylm.corpus.finding import Paths, entries_of, find_files
 from babylm.corpus.hub import download_dataset, downloaded_commit
+from babylm.corpus.languages import Language, Mixture
 from babylm.corpus.reading import MAX_LINE_BYTES, require_file
 from babylm.corpus.sampling import hold_out, keep_budget
 from babylm.corpus.scanning import Scan, SourceOptions, pieces, require_unchanged, scan, text_batches
@@ -41,6 +42,7 @@ class CorpusSettings:
     revision: str | int | None = None
     speakers: str | list[str] | None = None
     tsv_quotes: Literal["csv", "text"] | None = None
+    languages: dict[str, Language | None] | None = None
 
     def __post_init__(self) -> None:
         self.read_options()
@@ -74,7 +76,7 @@ class Source:
         self.name = name
         self.words = int((scanned.words if chosen is None else scanned.words[chosen]).sum())
         self.characters = int((scanned.characters if chosen is None else scanned.characters[chosen]).sum())
-        self._scan = scanned
+        self.scan = scanned
         self._chosen = None if chosen is None or chosen.all() else chosen
         choice = None if self._chosen is None else hashlib.sha256(self._chosen.tobytes()).hexdigest()
         self.fingerprint = fingerprint(scanned.text_digest, choice)
@@ -85,7 +87,7 @@ class Source:
 
     def batches(self) -> Iterator[list[str]]:
         """The same lines, about a megabyte at a time."""
-        scanned, length, done = self._scan, self._scan.piece_length, 0
+        scanned, length, done = self.scan, self.scan.piece_length, 0
         for lines in text_batches(scanned.path, scanned.options):
             if self._chosen is None:
                 yield lines
@@ -100,6 +102,21 @@ class Source:
                     done += len(parts)
                 yield kept
         require_unchanged(scanned.path, scanned.file_digest)
+
+    def copies(self, lines: Iterable[str]) -> Iterator[int]:
+        """For each line of the whole file, how many of `lines()` come from it."""
+        done = 0
+        for line in lines:
+            if self._chosen is None:
+                yield 1
+            elif len(line) <= self.scan.piece_length:
+                yield int(self._chosen[done])
+                done += 1
+            else:
+                parts = list(pieces(line, self.scan.piece_length))
+                yield len(_joined(parts, self._chosen[done : done + len(parts)].tolist()))
+                done += len(parts)
+        require_unchanged(self.scan.path, self.scan.file_digest)
 
 
 def _joined(parts: list[str], chosen: list[bool]) -> list[str]:
@@ -119,6 +136,10 @@ class Corpus:
     train_files: Sequence[Scan] = ()
     valid_files: Sequence[Scan] = ()
     commit: str | None = None
+
+    @property
+    def valid_languages(self) -> list[str]:
+        return sorted({source.scan.language for source in self.valid if source.scan.language})
 
 
 def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
@@ -145,8 +166,13 @@ def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
     scans, valid_scans = ([scan(path, options, cache_root) for path in files] for files in (train_files, valid_files))
     _check_speakers(scans + valid_scans, options.speakers)
     scans = _usable(scans, settings.train, "data.train", rules)
+    mixture = Mixture(settings.languages, _names(scans), cache_root) if settings.languages else None
+    if mixture:
+        scans = mixture.recounted(scans, _names(scans), "data.train")
     if valid_scans:
         valid_scans = _usable(valid_scans, settings.valid, "data.valid", rules)
+        if mixture:
+            valid_scans = mixture.recounted(valid_scans, _names(valid_scans), "data.valid")
         trained_on = {scanned.text_digest for scanned in scans}
         if same := [scanned.path for scanned in valid_scans if scanned.text_digest in trained_on]:
             warn(f"the text of {listed(same, 5)} is also in data.train.")
@@ -155,7 +181,9 @@ def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
     else:
         held_out = hold_out(scans, settings.valid_share, rules)
         valid, chosen = _sources(scans, held_out), [~mask for mask in held_out]
-    if settings.max_words is not None:
+    if mixture:
+        chosen = mixture.sample(scans, chosen, settings.max_words, settings.sample_seed)
+    elif settings.max_words is not None:
         before = sum(bool(mask.any()) for mask in chosen)
         chosen = keep_budget(scans, chosen, settings.max_words, settings.sample_seed)
         if left_out := before - sum(bool(mask.any()) for mask in chosen):

@@ -17,16 +17,20 @@ from babylm.corpus.mixing import mixed_sizes
 from babylm.corpus.sources import Corpus, CorpusSettings, load_corpus
 from babylm.corpus.survey import Survey, survey
 from babylm.data.batch import Batch
+from babylm.data.curriculum import Curriculum, Ranking
+from babylm.data.diet import Shares, judge_exposures, source_weights
 from babylm.data.loading import step_loader, whole_batches
 from babylm.data.order import RowOrder
 from babylm.data.overview import FEW_WORDS, judge_training, judge_validation, list_files, words_of
 from babylm.data.packing import Packing, Rows
-from babylm.data.preparation import Prepared, prepare
+from babylm.data.preparation import Prepared, encode
 from babylm.data.settings import BatchSettings, WordBudget
+from babylm.data.store import WORD_COUNT, TokenStore
 from babylm.data.word_order import WordOrder
 from babylm.errors import require
 from babylm.tokenization.folder import read_commit
 from babylm.tokenization.recipes import TokenizerRecipe
+from babylm.tokenization.word_counts import TrainingText
 
 # Fixed, because the validation masks are drawn per batch and must not depend on a setting.
 _VALIDATION_ROWS = 32
@@ -43,12 +47,17 @@ class TextDataModule(lightning.LightningDataModule):
     cache_root: Path
     seed: int = 0
     validation_tokens: int = 32_768
+    curriculum: Curriculum | None = None
 
     def __post_init__(self) -> None:
         super().__init__()
         require(
             self.packing.fills_rows or not self.batches.seq_len_schedule,
             "data.seq_len_schedule keeps the tokens of a step constant, which needs packing=concat.",
+        )
+        require(
+            not (self.curriculum and getattr(self.packing, "shuffle", False)),
+            "packing.shuffle=true would undo the curriculum, which sorts the text before it is cut into rows.",
         )
 
     @cached_property
@@ -76,13 +85,40 @@ class TextDataModule(lightning.LightningDataModule):
         return found
 
     @cached_property
+    def weights(self) -> np.ndarray | None:
+        return source_weights(self.batches.source_weights, self.corpus.train)
+
+    @cached_property
+    def given_tokenizer(self) -> Path:
+        """The recipe's folder. This is where the long work begins, so all that can be checked before it is."""
+        _ = self.weights, self.surveyed
+        if self.curriculum:
+            self.curriculum.check(self.corpus.train, self.cache_root)
+        return self.tokenizer.folder(TrainingText(self.corpus.train), self.cache_root)
+
+    @cached_property
     def prepared(self) -> Prepared:
-        _ = self.surveyed  # for its cautions, before the long work
-        return prepare(self.corpus, self.tokenizer, self.cache_root, self.text.rules)
+        return encode(self.corpus, self.given_tokenizer, self.cache_root, self.text.rules)
+
+    @cached_property
+    def ranking(self) -> Ranking | None:
+        blank_lines = getattr(self.packing, "blank_lines", False)
+        return Ranking(self.curriculum, self.prepared.train, blank_lines) if self.curriculum else None
 
     @cached_property
     def order(self) -> RowOrder:
-        return RowOrder(self.prepared.train, self.packing, self.batches, self.seed)
+        return RowOrder(self.prepared.train, self.packing, self.batches, self.seed, self.weights, self.ranking)
+
+    @cached_property
+    def shares(self) -> Shares | None:
+        """None if every step draws from all text alike."""
+        is_mixed = self.curriculum or self.weights is not None or self.text.languages
+        return Shares(self.corpus.train) if is_mixed else None
+
+    @property
+    def isolating_marker(self) -> int | None:
+        """The token at which attention is cut off, if any."""
+        return self.prepared.vocabulary.bos_id if getattr(self.packing, "isolate", False) else None
 
     def prepare_data(self) -> None:
         """Fill the cache. Any number of processes may call this: one builds, and the rest wait for its lock."""
@@ -94,13 +130,19 @@ class TextDataModule(lightning.LightningDataModule):
 
         return load_tokenizer(self.prepared.tokenizer_folder)
 
-    def run_length(self, max_steps: int | None, max_epochs: float | None) -> tuple[int, int]:
-        """The steps that were asked for, and how many of them keep to the limit of exposure."""
+    def run_length(self, max_steps: int | None, max_epochs: float | None, spent: int = 0) -> tuple[int, int]:
+        """The steps that were asked for, and how many of them keep to the limit of exposure.
+
+        `spent` words of that limit have gone to earlier stages and teachers.
+        """
         in_epochs = max(1, round((max_epochs or 0) * self.order.steps_per_epoch))
         planned = steps = max_steps or in_epochs
         if limit := self.budget.max_words_seen:
-            steps = self.order.steps_within(limit, planned)
-            require(steps, f"budget.max_words_seen={limit} is less than the words of one step.")
+            steps = self.order.steps_within(limit - spent, planned)
+            left = f", less the {spent:,} words that other models have seen," if spent else ""
+            require(steps, f"budget.max_words_seen={limit}{left} is less than the words of one step.")
+        if self.curriculum or self.weights is not None:
+            judge_exposures(self.order.exposures(steps))
         _ = self.validation_sample
         return planned, steps
 
@@ -112,7 +154,7 @@ class TextDataModule(lightning.LightningDataModule):
         return {
             "corpus_words": sum(source.words for source in prepared.train.sources),
             "unigram_entropy": float(-(shares * np.log(shares)).sum()),
-            "data_fingerprint": prepared.fingerprint,
+            "data_fingerprint": self._fingerprint,
             "text_fingerprint": prepared.text_fingerprint,
             "valid_fingerprint": fingerprint(*(source.fingerprint for source in self.corpus.valid)),
             "tokenizer_fingerprint": prepared.tokenizer_fingerprint,
@@ -124,10 +166,18 @@ class TextDataModule(lightning.LightningDataModule):
             "unspaced_characters": self.surveyed.train_unspaced,
         }
 
+    @cached_property
+    def _fingerprint(self) -> str:
+        """A file may keep its text and change its documents or its scores."""
+        prepared, extras = self.prepared, [self.ranking.digest] if self.ranking else []
+        if self.order.rows.marks_documents:
+            extras += prepared.train.document_lines(getattr(self.packing, "blank_lines", False)).tolist()
+        return fingerprint(prepared.fingerprint, extras) if extras else prepared.fingerprint
+
     def source_shares(self) -> list[float]:
         """Each source's share of the rows of an epoch, after mixing."""
         rows = self.packing.rows(self.prepared.train, self.batches.max_seq_len)
-        return (mixed_sizes(rows.per_source, self.batches.sampling_alpha) / max(1, len(rows))).tolist()
+        return (mixed_sizes(rows.per_source, self.batches.sampling_alpha, self.weights) / max(1, len(rows))).tolist()
 
     def batch_at(self, step: int, total_steps: int) -> Batch:
         rows, row_ids = self.order.at(step, total_steps)
@@ -135,8 +185,17 @@ class TextDataModule(lightning.LightningDataModule):
         movable = ~np.isin(tokens, self.prepared.vocabulary.special_ids)
         marks = rows.read(rows.store.marks, row_ids).astype(np.uint8)
         if (places := self.shuffle.order(row_ids.tolist(), marks, movable)) is not None:
-            tokens = np.take_along_axis(tokens, places, axis=1)
-        return _batch(step, tokens, rows, row_ids)
+            tokens, marks = (np.take_along_axis(values, places, axis=1) for values in (tokens, marks))
+        batch = self._batch(step, tokens, rows, row_ids)
+        return batch._replace(
+            word_starts=torch.from_numpy(marks & WORD_COUNT > 0), figures=self._figures(rows, row_ids)
+        )
+
+    def _figures(self, rows: Rows, row_ids: np.ndarray) -> dict[str, float] | None:
+        if not self.shares or not len(text := (places := rows.places(row_ids))[places >= 0]):
+            return None
+        difficulty = {"data/difficulty": float(self.ranking.difficulty_at(text).mean())} if self.ranking else {}
+        return difficulty | self.shares.of(rows.store.source_at(text))
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None
@@ -152,26 +211,32 @@ class TextDataModule(lightning.LightningDataModule):
 
     @cached_property
     def validation_sample(self) -> tuple[Rows, np.ndarray]:
-        """Evenly spaced rows of the validation text, at most `validation_tokens` tokens in all."""
-        rows = self.packing.rows(self.prepared.valid, self.batches.max_seq_len, keep_rest=True)
-        require(len(rows), f"data.valid gives no row to validate on ({rows.losses}).")
-        sizes = rows.lengths + rows.bos
-        count = len(rows) if sizes.sum() <= self.validation_tokens else int(self.validation_tokens / sizes.mean())
-        row_ids = np.arange(count) * len(rows) // max(1, count)
-        row_ids = row_ids[np.cumsum(sizes[row_ids]) <= self.validation_tokens]
-        require(len(row_ids), f"validation.max_tokens={self.validation_tokens} is less than one row.")
-        if (read := sizes[row_ids].sum()) < FEW_WORDS <= words_of(self.corpus.valid):
+        rows, row_ids = self._sample(self.prepared.valid, self.validation_tokens)
+        if (read := (rows.lengths[row_ids] + rows.bos).sum()) < FEW_WORDS <= words_of(self.corpus.valid):
             cause = f"validation.max_tokens={self.validation_tokens}" if len(row_ids) < len(rows) else rows.losses
             caution(f"validation reads only {read:,} tokens ({cause}), so its figures are mostly chance.")
+        return rows, row_ids
+
+    def _sample(self, store: TokenStore, most_tokens: int) -> tuple[Rows, np.ndarray]:
+        """Evenly spaced rows of validation text."""
+        rows = self.packing.rows(store, self.batches.max_seq_len, keep_rest=True)
+        require(len(rows), f"data.valid gives no row to validate on ({rows.losses}).")
+        sizes = rows.lengths + rows.bos
+        count = len(rows) if sizes.sum() <= most_tokens else int(most_tokens / sizes.mean())
+        row_ids = np.arange(count) * len(rows) // max(1, count)
+        row_ids = row_ids[np.cumsum(sizes[row_ids]) <= most_tokens]
+        require(len(row_ids), f"validation.max_tokens={self.validation_tokens} is less than one row.")
         return rows, row_ids[np.argsort(sizes[row_ids], kind="stable")]
 
     def validation_batches(self, rank: int = 0, world_size: int = 1) -> Iterator[Batch]:
-        """This rank's share of the sample, in order and without repeats. It may be empty."""
-        rows, sample = self.validation_sample
-        for start in range(0, len(sample), _VALIDATION_ROWS)[rank::world_size]:
-            row_ids = sample[start : start + _VALIDATION_ROWS]
-            batch = _batch(start, self._tokens(rows, row_ids), rows, row_ids)
-            yield batch._replace(widths=torch.from_numpy(rows.read(rows.store.widths, row_ids)))
+        """This rank's share of the sample and of each language's, in order and without repeats. It may be empty."""
+        stores = self.prepared.valid_by_language.items()
+        samples = [(code, self._sample(store, self.validation_tokens)) for code, store in stores]
+        for language, (rows, sample) in [(None, self.validation_sample), *samples]:
+            for start in range(0, len(sample), _VALIDATION_ROWS)[rank::world_size]:
+                row_ids = sample[start : start + _VALIDATION_ROWS]
+                batch = self._batch(start, self._tokens(rows, row_ids), rows, row_ids)
+                yield batch._replace(widths=torch.from_numpy(rows.read(rows.store.widths, row_ids)), language=language)
 
     def val_dataloader(self) -> DataLoader:
         return whole_batches(list(self.validation_batches()))
@@ -180,8 +245,8 @@ class TextDataModule(lightning.LightningDataModule):
         vocabulary = self.prepared.vocabulary
         return rows.read(rows.store.tokens, row_ids, vocabulary.bos_id, vocabulary.pad_id)
 
-
-def _batch(number: int, tokens: np.ndarray, rows: Rows, row_ids: np.ndarray) -> Batch:
-    real = rows.real(row_ids)
-    attention_mask = None if real.all() else torch.from_numpy(real)
-    return Batch(number, torch.from_numpy(tokens), attention_mask, int(real.sum()), rows.words(row_ids))
+    def _batch(self, number: int, tokens: np.ndarray, rows: Rows, row_ids: np.ndarray) -> Batch:
+        real, ids = rows.real(row_ids), torch.from_numpy(tokens)
+        attention_mask = None if real.all() else torch.from_numpy(real)
+        documents = (ids == self.prepared.vocabulary.bos_id).cumsum(dim=1) if rows.marks_documents else None
+        return Batch(number, ids, attention_mask, int(real.sum()), rows.words(row_ids), documents=documents)

@@ -2,61 +2,109 @@
 
 import numpy as np
 
-from babylm.corpus.mixing import draw_epoch
+from babylm.corpus.mixing import draw_epoch, sampling_ratios
+from babylm.data.curriculum import Ranking
 from babylm.data.packing import Packing, Rows
 from babylm.data.settings import BatchSettings
 from babylm.data.store import TokenStore
 from babylm.errors import require
 from babylm.seeds import generator
 
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_MOST_WATCHED_TOKENS = 1_000_000
+
 
 class _Stage:
     """The part of a run with one row length. It has its own epochs."""
 
-    def __init__(self, rows: Rows, seq_len: int, until: float, settings: BatchSettings, seed: int) -> None:
-        self.rows, self.until = rows, until
-        self._key = (seed, "order", seq_len)
-        self._alpha = settings.sampling_alpha
+    def __init__(
+        self,
+        rows: Rows,
+        seq_len: int,
+        settings: BatchSettings,
+        seed: int,
+        weights: np.ndarray | None,
+        ranking: Ranking | None,
+    ) -> None:
+        self.rows, self._key = rows, (seed, "order", seq_len)
+        self._alpha, self._weights = settings.sampling_alpha, weights
         self._batch_size = settings.tokens_per_step // seq_len
-        self.steps_per_epoch = len(rows) // self._batch_size
         require(
-            self.steps_per_epoch,
+            len(rows) >= self._batch_size,
             f"data.train has too little text for one batch: {len(rows.store.tokens):,} tokens give "
             f"{len(rows):,} rows ({rows.losses}), and a step takes {self._batch_size}. "
             "Add text, or lower data.batch_size or data.max_seq_len.",
         )
-        self._epoch, self._order = -1, np.empty(0, dtype=np.int64)
+        self._empty_rows = -len(rows) % self._batch_size if rows.marks_documents else 0
+        self.steps_per_epoch = (len(rows) + self._empty_rows) // self._batch_size
+        self._epoch, self._epoch_rows, self._order = -1, rows, np.empty(0, dtype=np.int64)
+        self._ranks = ranking.ranks(rows.middles, generator(*self._key, "ties")) if ranking else None
+        self._paced = ranking.curriculum if ranking and ranking.curriculum.pacing != "sorted" else None
+        if self._ranks is not None:
+            ratios = sampling_ratios(rows.per_source, self._alpha) * (1 if weights is None else weights)
+            self._ranked = self._ranks.argsort()
+            self._weight_so_far = np.repeat(ratios, rows.per_source)[self._ranked].cumsum()
+            self._first_draw = generator(*self._key, "draws").random()
 
-    def row_ids(self, step: int) -> np.ndarray:
+    def at(self, step: int, progress: float) -> tuple[Rows, np.ndarray]:
+        """`step` counts from the start of this stage, and `progress` is a share of the whole run."""
+        if self._paced:
+            return self.rows, self._among_easiest(step, self._paced.share_at(progress))
         epoch, number = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
-            self._epoch = epoch
-            self._order = draw_epoch(self.rows.per_source, self._alpha, generator(*self._key, epoch))
-        return self._order[number * self._batch_size : (number + 1) * self._batch_size]
+            self._begin(epoch)
+        return self._epoch_rows, self._order[number * self._batch_size : (number + 1) * self._batch_size]
+
+    def _begin(self, epoch: int) -> None:
+        rng = generator(*self._key, epoch)
+        self._epoch, self._epoch_rows = epoch, self.rows.anew(generator(*self._key, epoch, "cuts"))
+        order = draw_epoch(self._epoch_rows.per_source, self._alpha, rng, self._weights)
+        # What does not fill a step is left out before sorting, or it would always be the hardest.
+        order = order[: self.steps_per_epoch * self._batch_size]
+        if self._ranks is not None:
+            order = order[self._ranks[order].argsort()]
+        self._order = np.insert(order, rng.integers(len(order), size=self._empty_rows), -1)
+
+    def _among_easiest(self, step: int, share: float) -> np.ndarray:
+        # Multiples of the golden ratio spread evenly, so no row is repeated or passed over by chance.
+        draws = (self._first_draw + _GOLDEN_RATIO * (step * self._batch_size + np.arange(self._batch_size))) % 1
+        return self._ranked[np.searchsorted(self._weight_so_far, draws * share * self._weight_so_far[-1], side="right")]
 
 
 class RowOrder:
-    def __init__(self, store: TokenStore, packing: Packing, settings: BatchSettings, seed: int) -> None:
-        lengths = [*settings.seq_len_schedule, (settings.max_seq_len, 1.0)]
-        self._stages = [_Stage(packing.rows(store, n), n, until, settings, seed) for n, until in lengths]
+    """`weights` has one for each source. With a `ranking`, rows are cut from its store."""
+
+    def __init__(
+        self,
+        store: TokenStore,
+        packing: Packing,
+        settings: BatchSettings,
+        seed: int,
+        weights: np.ndarray | None = None,
+        ranking: Ranking | None = None,
+    ) -> None:
+        store, lengths = ranking.store if ranking else store, [*dict(settings.seq_len_schedule), settings.max_seq_len]
+        self._stages = [_Stage(packing.rows(store, n), n, settings, seed, weights, ranking) for n in lengths]
+        self._ends = [until for _, until in settings.seq_len_schedule]
+        self._follows_length = bool(ranking or self._ends)
         self.rows = self._stages[-1].rows
         self.steps_per_epoch = self._stages[-1].steps_per_epoch
 
     def at(self, step: int, total_steps: int) -> tuple[Rows, np.ndarray]:
         """The rows of the length that `step` has, and the numbers of those that it takes."""
-        first = 0
-        for stage in self._stages[:-1]:
-            if step < (end := round(stage.until * total_steps)):
-                return stage.rows, stage.row_ids(step - first)
+        first, progress = 0, step / total_steps
+        for stage, until in zip(self._stages, self._ends, strict=False):
+            if step < (end := round(until * total_steps)):
+                return stage.at(step - first, progress)
             first = end
-        return self.rows, self._stages[-1].row_ids(step - first)
+        return self._stages[-1].at(step - first, progress)
 
     def steps_within(self, max_words: int, total_steps: int) -> int:
         """The length of a run of at most `total_steps` that sees at most `max_words` words."""
         while True:
             fitting = self._steps_before_passing(max_words, total_steps)
-            # In a shorter run the rows grow earlier, and so hold other words.
-            if fitting == total_steps or len(self._stages) == 1:
+            # In a shorter run the rows grow longer or harder earlier, and so hold other words.
+            if fitting == total_steps or not self._follows_length:
                 return fitting
             total_steps = fitting
 
@@ -68,3 +116,14 @@ class RowOrder:
             if words > max_words:
                 return step
         return total_steps
+
+    def exposures(self, total_steps: int) -> np.ndarray:
+        """How often a run sees each token or, of a large corpus, each of an evenly spaced sample."""
+        size = len(self.rows.store.tokens)
+        gap = 1 + size // _MOST_WATCHED_TOKENS
+        counts = np.zeros(-(-size // gap), np.int64)
+        for step in range(total_steps):
+            rows, row_ids = self.at(step, total_steps)
+            places = rows.places(row_ids)
+            np.add.at(counts, places[(places >= 0) & (places % gap == 0)] // gap, 1)
+        return counts

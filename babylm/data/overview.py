@@ -70,7 +70,7 @@ def judge_validation(corpus: Corpus, found: Survey) -> None:
         caution(f"{shared}. Validation will look too good. Remove the repeats, or set data.valid to other text.")
     else:
         note(f"{shared}.")
-    if (words := words_of(corpus.valid)) + found.valid_unspaced < FEW_WORDS:
+    if (words := words_of(corpus.valid)) + found.valid_unspaced * (not corpus.valid_languages) < FEW_WORDS:
         fix = "Add text to data.valid" if corpus.valid_files else "Raise data.valid_share, or set data.valid"
         caution(f"the validation text has only {words:,} words, so its figures are mostly chance. {fix}.")
 
@@ -80,7 +80,9 @@ def judge_training(corpus: Corpus, found: Survey, limits: dict[str, int | None])
     if found.repeated:
         names = listed((corpus.train[place].name for place in found.repeated), 8)
         caution(f"most of each of these sources is also in another, and so is trained on more than once: {names}.")
-    if not found.train_unspaced:
+    if unmeasured := sorted({s.scan.language for s in corpus.train if s.scan.language} - {*corpus.valid_languages}):
+        caution(f"the validation text has nothing in {', '.join(unmeasured)}, which so has no figures of its own.")
+    if not found.train_unspaced or corpus.train[0].scan.language:
         return
     words, most = words_of(corpus.train), limits["budget.max_corpus_words"]
     message = (
@@ -91,7 +93,7 @@ def judge_training(corpus: Corpus, found: Survey, limits: dict[str, int | None])
         unkept = ", ".join(f"{key}={limit}" for key, limit in limits.items() if limit) or "word budgets"
         caution(
             f"{message}: corpus_words, words_seen, the milestones and {unkept} do not hold for it. "
-            "To make them hold, put spaces between its words first."
+            "To make them hold, count it by its bytes with data.languages, or put spaces between its words first."
         )
     else:
         note(f"Note that {message}.")

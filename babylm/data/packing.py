@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from pydantic import PositiveInt
@@ -20,6 +20,8 @@ class Rows:
     bos: bool
     # What did not make it into a row, in words for the log.
     losses: str
+    # If so, a start token may open a document anywhere in a row, and the row -1 is an empty one.
+    marks_documents: ClassVar[bool] = False
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -29,18 +31,33 @@ class Rows:
         lengths = self.lengths[row_ids] + self.bos
         return np.arange(lengths.max()) < lengths[:, None]
 
+    def places(self, row_ids: np.ndarray) -> np.ndarray:
+        """Where each token is in the store, int64 [rows, length]; -1 at start tokens and padding."""
+        columns = np.arange(self.real(row_ids).shape[1]) - self.bos
+        is_text = (columns >= 0) & (columns < self.lengths[row_ids, None])
+        return np.where(is_text, self.starts[row_ids, None] + columns, -1)
+
     def read(self, array: np.ndarray, row_ids: np.ndarray, start: int = 0, padding: int = 0) -> np.ndarray:
         """These rows of one of the store's per-token arrays, int64 [rows, length]."""
-        real = self.real(row_ids)
-        offsets = self.starts[row_ids, None] + np.arange(real.shape[1]) - self.bos
-        values = np.where(real, np.asarray(array).take(offsets, mode="clip").astype(np.int64), padding)
-        if self.bos:
-            values[:, 0] = start
-        return values
+        places = self.places(row_ids)
+        values = np.take(array, places, mode="clip").astype(np.int64)
+        return np.where(places >= 0, values, np.where(self.real(row_ids), start, padding))
 
     def words(self, row_ids: np.ndarray) -> int:
-        """The number of words that begin in these rows."""
-        return int((self.read(self.store.marks, row_ids) & WORD_COUNT).sum())
+        """The number of words that begin in these rows, or that their bytes are worth."""
+        if self.store.bytes_per_word is None:
+            return int((self.read(self.store.marks, row_ids) & WORD_COUNT).sum())
+        sizes = self.store.bytes_per_word[self.store.source_at(self.places(row_ids))]
+        return round((self.read(self.store.widths, row_ids) / sizes).sum())
+
+    def anew(self, rng: np.random.Generator) -> "Rows":
+        """As many rows, for an epoch."""
+        return self
+
+    @cached_property
+    def middles(self) -> np.ndarray:
+        """Where each row's middle token is in the store."""
+        return self.starts + self.lengths // 2
 
     @cached_property
     def per_source(self) -> np.ndarray:

@@ -1,15 +1,16 @@
 """From a corpus to a tokenizer and token stores, each built once and then found in the cache."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from babylm.cache import cached, fingerprint
 from babylm.console import note, progress_bar
 from babylm.corpus.sources import Corpus, Source
+from babylm.data.corpus_store import CorpusStore
 from babylm.data.line_encoder import LineEncoder
-from babylm.data.store import FORMAT_VERSION, Encoded, TokenStore, write_store
+from babylm.data.store import FORMAT_VERSION, Encoded, write_store
 from babylm.data.word_encoder import WordEncoder, encodes_by_word
 from babylm.tokenization.dropout import folder_without_dropout
 from babylm.tokenization.folder import read_parts, read_vocabulary, tokenizer_fingerprint
@@ -22,13 +23,14 @@ from babylm.tokenization.word_counts import TrainingText
 class Prepared:
     """`fingerprint` covers the other two: the training and validation text, and the tokenizer."""
 
-    train: TokenStore
-    valid: TokenStore
+    train: CorpusStore
+    valid: CorpusStore
     tokenizer_folder: Path
     vocabulary: Vocabulary
     fingerprint: str
     text_fingerprint: str
     tokenizer_fingerprint: str
+    valid_by_language: Mapping[str, CorpusStore] = field(default_factory=dict)
 
 
 def text_fingerprint(corpus: Corpus) -> str:
@@ -36,19 +38,23 @@ def text_fingerprint(corpus: Corpus) -> str:
 
 
 def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path, rules: int = 2) -> Prepared:
-    given = recipe.folder(TrainingText(corpus.train), cache_root)
+    return encode(corpus, recipe.folder(TrainingText(corpus.train), cache_root), cache_root, rules)
+
+
+def encode(corpus: Corpus, given: Path, cache_root: Path, rules: int = 2) -> Prepared:
+    """`given` is a tokenizer's folder."""
     folder = folder_without_dropout(given, cache_root).absolute()
     # A run of the first release knows its tokenizer and its training tokens with the dropout.
     vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(given if rules == 1 else folder)
     encoder = functools.cache(lambda: load_encoder(folder))
 
-    def store(sources: Sequence[Source], label: str, tokenizer_key: str) -> TokenStore:
+    def store(sources: Sequence[Source], label: str, tokenizer_key: str) -> CorpusStore:
         def build(draft: Path) -> None:
             note(f"Encoding the {label} text")
             write_store(draft, _encode(sources, encoder()), vocabulary.size)
 
         key = fingerprint(FORMAT_VERSION, tokenizer_key, [(s.name, s.fingerprint) for s in sources])
-        return TokenStore(cached(cache_root, "stores", key, build))
+        return CorpusStore(cached(cache_root, "stores", key, build), sources, folder, cache_root)
 
     text_key = text_fingerprint(corpus)
     return Prepared(
@@ -59,6 +65,10 @@ def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path, rules: in
         fingerprint=fingerprint(text_key, tokenizer_key),
         text_fingerprint=text_key,
         tokenizer_fingerprint=tokenizer_key,
+        valid_by_language={
+            code: store([s for s in corpus.valid if s.scan.language == code], f"{code} validation", tokenizer_key)
+            for code in corpus.valid_languages
+        },
     )
 
 

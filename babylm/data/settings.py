@@ -18,6 +18,7 @@ class BatchSettings:
     seq_len_schedule: tuple[tuple[PositiveInt, float], ...] = ()
     sampling_alpha: NonNegativeFloat = 1.0
     num_workers: NonNegativeInt = 0
+    source_weights: dict[str, NonNegativeFloat] | None = None
 
     def __post_init__(self) -> None:
         require(self.max_seq_len >= 4, f"data.max_seq_len={self.max_seq_len}: a row needs at least 4 tokens.")
@@ -44,3 +45,4 @@ class WordBudget:
     max_corpus_words: PositiveInt | None = None
     max_words_seen: PositiveInt | None = None
     milestones: bool = True
+    outside_words: NonNegativeInt | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +41,10 @@ class TokenStore:
     marks: uint8 [n]. `LINE_START` flags a line's first token; `WORD_COUNT` holds the words that begin here.
     widths: uint8 [n], the UTF-8 bytes of raw text that a token stands for, line breaks included.
     counts: int64 [vocabulary], how often each id occurs.
+    bytes_per_word: float64 [sources], if words are counted by their bytes and not by `marks`.
     """
+
+    bytes_per_word: np.ndarray | None = None
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).absolute()
@@ -70,6 +74,18 @@ class TokenStore:
         )
         # A plain view, because indexing the memmap subclass is several times slower.
         return np.asarray(np.memmap(file, dtype, mode="r")) if size else np.empty(0, dtype)
+
+    @cached_property
+    def _source_ends(self) -> np.ndarray:
+        return np.cumsum([source.tokens for source in self.sources])
+
+    def source_at(self, places: np.ndarray) -> np.ndarray:
+        """For each index into `tokens`, that of its source."""
+        return np.searchsorted(self._source_ends, places, side="right")
+
+    def document_lines(self, blank_lines: bool = False) -> np.ndarray:
+        """The numbers of the lines that open a document. Without its text, a store knows only of its sources."""
+        return np.unique(np.cumsum([0, *(source.lines for source in self.sources)]))[:-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.folder,)

@@ -94,6 +94,10 @@ def load_body(location: Location, *, trust_remote_code: bool = False) -> tuple[A
     return model, _foreign_tokenizer(str(source), options)
 
 
+def read_config(location: Location) -> dict[str, Any]:
+    return _opened(location)[1]
+
+
 def _opened(location: Location) -> tuple[Path | str, dict[str, Any], dict[str, Any]]:
     """Where to load from, the config, and the options that loading needs."""
     from huggingface_hub import snapshot_download

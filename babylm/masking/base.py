@@ -14,6 +14,10 @@ class Masker(ABC):
     def setup(self, counts: Tensor, rate: float) -> None:  # noqa: B027
         """Called before the first step, with each token's count in the training text and the first rate."""
 
+    def for_rows(self, word_starts: Tensor) -> "Masker":
+        """The masker to use on a step in which words begin at `word_starts`, bool [rows, length]."""
+        return self
+
     @abstractmethod
     def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
         """Return the positions to predict, bool [rows, length].

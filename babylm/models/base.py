@@ -1,11 +1,14 @@
 """What training needs from a model, whatever its architecture."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Literal, Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from torch import Tensor, nn
 
 from babylm.errors import require
+from babylm.models.isolation import piece_by_piece
 from babylm.tokenization.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ class LanguageModel(nn.Module, ABC):
     """Wraps `pretrained`, the transformers model that is exported."""
 
     _offered: list[Tensor | None] | None = None
+    _marker: int | None = None
 
     def __init__(self, pretrained: "PreTrainedModel") -> None:
         super().__init__()
@@ -49,6 +53,28 @@ class LanguageModel(nn.Module, ABC):
         positions: int64 [n], indices into the flattened batch; None for all. The head sees only these.
         """
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **kwargs) if self._marker is None else self._isolated(*args, **kwargs)
+
+    @property
+    def masks_documents(self) -> bool:
+        """Whether `forward` takes `documents` too. If not, each document is passed to it as a row of its own."""
+        return False
+
+    def _isolated(
+        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
+    ) -> Tensor:
+        assert self._marker is not None
+        inputs, documents = (input_ids, attention_mask, causal, positions), (input_ids == self._marker).cumsum(dim=1)
+        if self.masks_documents:
+            return super().__call__(*inputs, documents=documents)
+        offered = self._offered
+        with isolating(self, None):
+            logits, hidden = piece_by_piece(self.with_hidden, *inputs, documents)
+        self._offered = offered
+        self.offer_hidden(hidden)
+        return logits
+
     def with_hidden(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
@@ -73,6 +99,19 @@ class LanguageModel(nn.Module, ABC):
     @abstractmethod
     def compile_body(self) -> None:
         """Compile the part before the head, whose shapes are static. Eval mode keeps running it eagerly."""
+
+
+@contextmanager
+def isolating(model: nn.Module, marker: int | None) -> Iterator[None]:
+    """In the block, each `marker` token opens a document, and the networks in `model` see only inside one."""
+    before = {part: part._marker for part in model.modules() if isinstance(part, LanguageModel)}
+    for part in before:
+        part._marker = marker
+    try:
+        yield
+    finally:
+        for part, own in before.items():
+            part._marker = own
 
 
 class Architecture(Protocol):

@@ -9,9 +9,11 @@ from typing import Any
 import yaml
 
 from babylm.models.loading import GPT_BERT
+from babylm.models.stages import FORMAT_VERSION
 
 # They describe the machine and the bookkeeping, not the model.
 _LEFT_OUT = {"run_dir", "cache_dir", "sweep", "logger", "checkpoint", "choices"}
+_ROLES = {"weights": "the weights", "teacher": "distillation", "scorer": "the curriculum"}
 _USES = {
     "causal": ("text-generation", "Once upon a time"),
     "mlm": ("fill-mask", "The children are<mask>."),
@@ -28,9 +30,10 @@ def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any], max_le
     if not data.get("train") and "/" in str(data.get("name")):
         header["datasets"] = [data["name"]]
     sections = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        _front_matter(header, facts),
         f"# {_title(model_config)}, pretrained with babylm",
         _table(["Training", ""], _training_rows(facts)),
+        *_lineage(facts),
         "## Scores",
         _scores(facts, backend),
         "## Use",
@@ -43,6 +46,32 @@ def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any], max_le
         _fenced("yaml", _settings(config)),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def lineage_card(facts: Mapping[str, Any]) -> str:
+    """For a merge of models from elsewhere."""
+    sections = [_front_matter({"library_name": "transformers"}, facts), "# A weighted mean of models", *_lineage(facts)]
+    return "\n\n".join([*sections, "## Settings", _fenced("yaml", _settings(facts["config"]))]) + "\n"
+
+
+def _front_matter(header: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
+    """The lineage is here so that it travels with the model, and a later run can count its words."""
+    record = {"babylm": {"format_version": FORMAT_VERSION, "stages": facts["lineage"]}} if "lineage" in facts else {}
+    return f"---\n{yaml.safe_dump({**header, **record}, sort_keys=False)}---"
+
+
+def _lineage(facts: Mapping[str, Any]) -> list[str]:
+    rows = [
+        [
+            _code(stage["name"]) if stage["name"] else "this model",
+            _ROLES[stage["role"]],
+            *("unknown" if stage[key] is None else f"{stage[key]:,}" for key in ("words_seen", "corpus_words")),
+        ]
+        for stage in facts.get("lineage", ())
+        if stage["words_seen"] != 0
+    ]
+    is_alone = len(facts.get("lineage", ())) < 2
+    return [] if is_alone else ["## Lineage", _table(["Stage", "Through", "Words seen there", "Words of text"], rows)]
 
 
 def _title(model_config: Mapping[str, Any]) -> str:
@@ -59,10 +88,11 @@ def _training_rows(facts: Mapping[str, Any]) -> list[list[str]]:
     data = _without_folders(config.get("data", {}))
     source = data.get("train") or data.get("name")
     rows = [["Data", _code(", ".join(source) if isinstance(source, list) else source)]] if source else []
-    counts = {"words_seen": "Words seen", "steps": "Steps", "parameters": "Parameters"}
+    counts = {"words_seen": "Words seen", "ancillary_words": "Words seen by teachers and scorers"}
+    counts |= {"steps": "Steps", "parameters": "Parameters"}
     rows += [[label, f"{facts[key]:,}"] for key, label in counts.items() if facts.get(key) is not None]
-    choices = config.get("choices", {})
-    groups = ("model", "objective", "masking", "tokenizer", "optimizer", "experiment")
+    choices = {group: option for group, option in config.get("choices", {}).items() if option != "none"}
+    groups = ("model", "objective", "masking", "curriculum", "tokenizer", "optimizer", "experiment")
     rows += [[group.capitalize(), _code(choices[group])] for group in groups if choices.get(group)]
     origins = {"data_fingerprint": "Data fingerprint", "git_commit": "Commit"}
     rows += [[label, _code(facts[key])] for key, label in origins.items() if facts.get(key)]

@@ -19,6 +19,7 @@ from babylm.models.base import (
     is_altered,
 )
 from babylm.models.fast_ops import select
+from babylm.models.isolation import pairs_within
 from babylm.tokenization.vocabulary import Vocabulary
 
 
@@ -73,9 +74,9 @@ class GptBert:
         if head == "replaced":
             config.id2label = dict(REPLACED_LABELS)
             config.label2id = {label: index for index, label in REPLACED_LABELS.items()}
-            return _GptBertLanguageModel(modeling.GptBertForTokenClassification(config))
+            return GptBertLanguageModel(modeling.GptBertForTokenClassification(config))
         model_class = modeling.GptBertForCausalLM if attention == CAUSAL else modeling.GptBertForMaskedLM
-        return _GptBertLanguageModel(model_class(config))
+        return GptBertLanguageModel(model_class(config))
 
     def shrunk(self) -> "GptBert":
         sizes = halved_sizes(self.layers, self.width, self.heads, self.feed_forward)
@@ -86,12 +87,17 @@ def _body(model: Any, input_ids: Tensor, attention_mask: Tensor | None, causal: 
     return model(input_ids, attention_mask, causal=causal).last_hidden_state
 
 
-class _GptBertLanguageModel(LanguageModel):
+class GptBertLanguageModel(LanguageModel):
     _compiled: Callable[..., Tensor] | None = None
 
     @property
     def width(self) -> int | None:
         return self.pretrained.config.hidden_size
+
+    @property
+    def masks_documents(self) -> bool:
+        # A user's block may look at its neighbours in ways that know no mask.
+        return not is_altered(self)
 
     def forward(
         self,
@@ -99,8 +105,11 @@ class _GptBertLanguageModel(LanguageModel):
         attention_mask: Tensor | None,
         causal: bool | Tensor,
         positions: Tensor | None,
+        documents: Tensor | None = None,
     ) -> Tensor:
         model, body = self.pretrained, self.pretrained.model
+        if documents is not None:
+            attention_mask = pairs_within(documents, attention_mask)[:, None]
         if not _is_stock(model.forward):
             return self._through_forward(input_ids, attention_mask, causal, positions)
         if self.training and self._compiled is not None:

@@ -89,9 +89,11 @@ class PlainModel(PlainPreTrainedModel):
         self._needs_rows = self._takes_rows and "bool" not in annotation
         self.post_init()
 
-    def call(self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Any:
+    def call(
+        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, documents: Tensor | None = None
+    ) -> Any:
         """The network's own forward, with the arguments that it declares. Padding has to come last."""
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {} if documents is None else {"documents": documents}
         if self._takes_mask and attention_mask is not None:
             options["attention_mask"] = attention_mask != 0
             # A row with nothing to see would give NaN.
@@ -106,14 +108,22 @@ class PlainModel(PlainPreTrainedModel):
             return self.network(input_ids, **options)
 
     def run(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        positions: Tensor | None = None,
+        documents: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """Logits [n, outputs] and hidden states [n, width] at flat `positions`, or at all."""
+        """Logits [n, outputs] and hidden states [n, width] at flat `positions`, or at all.
+
+        With `documents`, padding has to come last.
+        """
         limit = self.config.max_position_embeddings
         if limit and input_ids.shape[1] > limit:
             raise ValueError(f"This model takes {limit} tokens at most, and was given {input_ids.shape[1]}.")
         if isinstance(causal, Tensor) and self._takes_causal and not self._takes_rows:
-            return self._run_each_kind(input_ids, attention_mask, causal, positions)
+            return self._run_each_kind(input_ids, attention_mask, causal, positions, documents)
         if attention_mask is not None:
             input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)
             positions = moved_to if positions is None else moved_to[positions]
@@ -124,11 +134,16 @@ class PlainModel(PlainPreTrainedModel):
             return (states[0][None], *inputs[1:]) if narrows else inputs
 
         with self.network.head.register_forward_pre_hook(before_head) if self.config.hidden_size else nullcontext():
-            logits = self.call(input_ids, attention_mask, causal)
+            logits = self.call(input_ids, attention_mask, causal, documents)
         return logits.squeeze(0) if narrows else _at(logits, positions), states[0] if states else None
 
     def _run_each_kind(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: Tensor, positions: Tensor | None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        causal: Tensor,
+        positions: Tensor | None,
+        documents: Tensor | None,
     ) -> tuple[Tensor, Tensor | None]:
         """For a network that takes one kind of attention at a time: a pass for the rows of each."""
         length = input_ids.shape[1]
@@ -139,8 +154,8 @@ class PlainModel(PlainPreTrainedModel):
             if (rows := causal == kind).any():
                 places.append(rows[row].nonzero()[:, 0])
                 inside = ((rows.cumsum(0) - 1)[row] * length + positions % length)[places[-1]]
-                mask = None if attention_mask is None else attention_mask[rows]
-                results.append(self.run(input_ids[rows], mask, kind, inside))
+                mask, own = (None if values is None else values[rows] for values in (attention_mask, documents))
+                results.append(self.run(input_ids[rows], mask, kind, inside, own))
         order = torch.cat(places).argsort()
         states = [hidden for _, hidden in results if hidden is not None]
         return torch.cat([logits for logits, _ in results])[order], torch.cat(states)[order] if states else None

@@ -98,7 +98,7 @@ class Plain:
             chosen, config.id2label = modeling.PlainForTokenClassification, dict(REPLACED_LABELS)
             config.label2id = {label: index for index, label in REPLACED_LABELS.items()}
         try:
-            model = _PlainLanguageModel(chosen(config))
+            model = PlainLanguageModel(chosen(config))
         except ValueError as error:
             raise UserError(f"{name} refuses the model.* settings: {one_line(error)}.") from error
         body = model.pretrained.model
@@ -164,7 +164,7 @@ def _checked_logits(body: Any, name: str, ids: Tensor, causal: bool, outputs: in
     return logits
 
 
-class _PlainLanguageModel(LanguageModel):
+class PlainLanguageModel(LanguageModel):
     _is_compiled = False
     # That rounds bfloat16 gradients otherwise, so the other models, whose stored runs must repeat, go without.
     takes_loss_in_pieces = True
@@ -173,15 +173,22 @@ class _PlainLanguageModel(LanguageModel):
     def width(self) -> int | None:
         return self.pretrained.config.hidden_size
 
+    @property
+    def masks_documents(self) -> bool:
+        # Of its own class: a subclass of a network that takes them may mix tokens in further ways.
+        forward = vars(type(self.pretrained.model.network)).get("forward")
+        return forward is not None and "documents" in inspect.signature(forward).parameters
+
     def forward(
         self,
         input_ids: Tensor,
         attention_mask: Tensor | None,
         causal: bool | Tensor,
         positions: Tensor | None,
+        documents: Tensor | None = None,
     ) -> Tensor:
         with torch.compiler.set_stance("force_eager") if self._is_compiled and not self.training else nullcontext():
-            logits, hidden = self.pretrained.model.run(input_ids, attention_mask, causal, positions)
+            logits, hidden = self.pretrained.model.run(input_ids, attention_mask, causal, positions, documents)
         self.offer_hidden(hidden)
         return logits
 

@@ -59,8 +59,19 @@ class Rotary(nn.Module):
         self.skips = nn.Parameter(torch.ones(layers // 2)) if unet and layers > 1 else None
         self.head = Head(width, outputs, soft_cap, has_bias=unigram_bias and outputs == vocab_size)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, causal: bool | Tensor = True) -> Tensor:
-        """Token ids [rows, length], padded at the end, to logits. `causal` may be bool [rows]."""
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        causal: bool | Tensor = True,
+        documents: Tensor | None = None,
+    ) -> Tensor:
+        """Token ids [rows, length], padded at the end, to logits. `causal` may be bool [rows].
+
+        A token sees only those that have its number in `documents`, [rows, length].
+        """
+        if documents is not None:
+            attention_mask, causal = visible(documents, attention_mask, causal), False
         first = norm(self.embedding(input_ids))
         turns = self._turns(input_ids.shape[1], input_ids.device)
         # A copy, or a compiler would take the first block for another function than the rest.
@@ -210,13 +221,21 @@ def gates(hidden: Tensor, weight: Tensor) -> Tensor:
     return F.linear(hidden[..., : weight.shape[1]], weight).sigmoid()[..., None]
 
 
+def visible(documents: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
+    """Which keys each query sees, bool [rows, queries, keys]. A document's first token is never padding."""
+    seen = documents[:, :, None] == documents[:, None, :]
+    later = torch.ones_like(seen[:1]).triu(1)
+    seen = seen & ~(later & (causal[:, None, None] if isinstance(causal, Tensor) else causal))
+    return seen if attention_mask is None else seen & attention_mask[:, None, :]
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
-    """Flash attention takes `is_causal` or nothing, so only padded bidirectional rows get a mask."""
+    """Flash attention takes `is_causal` or nothing, so only padded bidirectional rows and documents get a mask."""
     if isinstance(causal, Tensor):
         # Both kinds for all rows: which rows are causal is known only to the device, and shapes stay fixed.
         one_way, both_ways = (attend(query, key, value, attention_mask, kind) for kind in (True, False))
         return torch.where(causal[:, None, None, None], one_way, both_ways)
-    mask = None if causal or attention_mask is None else attention_mask[:, None, None, :]
+    mask = None if causal or attention_mask is None else attention_mask.view(len(query), 1, -1, key.shape[1])
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
     if not (eager_on_cpu(query) and (length := query.shape[2]) <= _SHORT_ROW):
         return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal).transpose(1, 2)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -30,14 +30,18 @@ class Step:
     noise: Noise
     masker: Masker
     corruption: Corruption
+    documents: Tensor | None = None  # int64 [rows, length], rising at each start token; None if none are marked
+    word_starts: Tensor | None = None  # bool [rows, length]
 
     def mask(self, spare_first: bool = False) -> Masked:
-        return self.corruption.apply(self.masker, self.tokens, self.rate, self.noise, spare_first)
+        masker = self.masker if self.word_starts is None else self.masker.for_rows(self.word_starts)
+        return self.corruption.apply(masker, self.tokens, self.rate, self.noise, spare_first)
 
     def tokens_or_no_target(self) -> Tensor:
-        if self.attention_mask is None:
-            return self.tokens
-        return self.tokens.masked_fill(~self.attention_mask, NO_TARGET)
+        tokens = self.tokens
+        if self.documents is not None:
+            tokens = tokens.masked_fill(self.documents.diff(dim=1, prepend=self.documents[:, :1] - 1) > 0, NO_TARGET)
+        return tokens if self.attention_mask is None else tokens.masked_fill(~self.attention_mask, NO_TARGET)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,15 @@ class Scoring:
     wants_outcome: bool = False
     # Keep shapes independent of the masks, so that a GPU is never waited for.
     static_shapes: bool = False
+    teachers: "Teaching | None" = None
+
+
+class Teaching(Protocol):
+    def blend(self, own: Tensor, divergence: Tensor) -> Tensor:
+        """The loss to minimise, from the objective's own and the divergence from the teachers."""
+
+    def divergence(self, examples: Examples, positions: Tensor, logits: Tensor) -> Tensor:
+        """[n], for the student's `logits` at the flat `positions`."""
 
 
 class Result(NamedTuple):

@@ -17,4 +17,6 @@ class Clm(TokenObjective):
 
 def look_ahead(step: Step, distance: int) -> Examples:
     targets = shift_left(step.tokens_or_no_target(), distance, NO_TARGET)
+    if step.documents is not None:
+        targets = targets.masked_fill(shift_left(step.documents, distance, 0) != step.documents, NO_TARGET)
     return Examples(step.tokens, step.attention_mask, causal=True, targets=targets)

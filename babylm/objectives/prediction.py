@@ -78,6 +78,10 @@ def predict(
         given = loss_terms(Scored(logits, log_probs, targets.clamp(min=0), losses, positions, examples, hidden))
         terms = _summed(given, scored)
         total = torch.stack(list(terms.values())).sum()
+    if scoring.teachers:
+        divergence = torch.where(scored, scoring.teachers.divergence(examples, positions, logits), 0).sum()
+        terms = (terms or {"cross_entropy": total}) | {"teacher_kl": divergence}
+        total = scoring.teachers.blend(total, divergence)
     # Should a masker far exceed its rate, the run stops rather than lose targets in silence.
     total = total if fits is None else torch.where(fits, total, torch.nan)
     penalty = scoring.z_loss * (logits.logsumexp(dim=1).square() * scored).sum() if scoring.z_loss else 0.0

@@ -37,3 +37,7 @@ def validators(objective: Objective) -> list[Validator]:
 
 def validation_figures(objective: Objective) -> list[str]:
     return [name for validator in validators(objective) for name in validator.names if name]
+
+
+def of_language(figure: str, language: str | None) -> str:
+    return f"valid/{language}/{figure.removeprefix('valid/')}" if language else figure

@@ -47,7 +47,9 @@ def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[st
     ]
     if "amlm/updates" in summary:
         figures.append(("amlm/updates", "0", str(summary["amlm/updates"])))
-    figures.append(("words_seen", "0", f"{summary['words_seen']:,}"))
+    figures.append(("words_seen", f"{start.get('words_seen', 0):,}", f"{summary['words_seen']:,}"))
+    if "ancillary_words" in summary:
+        figures.append(("ancillary_words", "", f"{summary['ancillary_words']:,}"))
     table = Table("", *(["start", "end"] if start else ["end"]), box=None, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
@@ -74,6 +76,8 @@ def _next_command(folder: RunFolder, config: dict[str, Any], summary: dict[str, 
         return f"python -m babylm.evaluate {_argument('model_path', folder.path)} eval_data=babylm"
     if config["eval_data"] is None:
         return "python -m babylm.train -m masking=standard,amlm seed=1,2,3 run_dir=multirun/first"
+    if folder.milestones.is_dir():
+        return f"python -m babylm.submit {_argument('model_path', folder.path)} check=true"
     return f"python -m babylm.export {_argument('checkpoint', folder.path)} output_dir=my-model"
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -56,24 +57,23 @@ def line_splitter() -> pre_tokenizers.PreTokenizer:
 
 
 def train_bpe(word_counts: Mapping[str, int], segmenter: Segmenter | None, vocab_size: int) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE())
+    return train_on_units(models.BPE(), trainers.BpeTrainer, count_units(word_counts, segmenter), vocab_size)
+
+
+def train_on_units(model: Any, trainer: Any, units: Counter[str], vocab_size: int, **options: Any) -> Tokenizer:
+    """`trainer` is one of the library's classes, and `options` are its own."""
+    tokenizer = Tokenizer(model)
     tokenizer.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(" ")
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
-        # The mask stands for a token and its space, so it takes the space before it.
-        special_tokens=[
-            AddedToken(token, special=True, lstrip=role == "mask_token") for role, token in SPECIAL_TOKENS.items()
-        ],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(_as_text(_count_units(word_counts, segmenter)), trainer)
+    # The mask stands for a token and its space, so it takes the space before it.
+    special = [AddedToken(token, special=True, lstrip=role == "mask_token") for role, token in SPECIAL_TOKENS.items()]
+    options |= {"special_tokens": special, "initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+    tokenizer.train_from_iterator(_as_text(units), trainer(vocab_size=vocab_size, show_progress=False, **options))
     tokenizer.pre_tokenizer = line_splitter()
     tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", left=1)])
     return tokenizer
 
 
-def _count_units(word_counts: Mapping[str, int], segmenter: Segmenter | None) -> Counter[str]:
+def count_units(word_counts: Mapping[str, int], segmenter: Segmenter | None) -> Counter[str]:
     parts: Counter[str] = Counter()
     for word, count in word_counts.items():
         for part in segmenter.parts(f" {word}") if segmenter else [f" {word}"]:

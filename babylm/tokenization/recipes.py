@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from babylm.cache import cached, file_digest, fingerprint
-from babylm.console import note, warn
+from babylm.console import caution, note, warn
 from babylm.errors import require
 from babylm.files import read_json, write_json
 from babylm.hub import loaded_commit
@@ -15,7 +15,9 @@ from babylm.tokenization.folder import FOLDER_VERSION, write_commit, write_token
 from babylm.tokenization.morfessor_files import read_morfessor_model
 from babylm.tokenization.morfessor_training import train_morfessor
 from babylm.tokenization.pretrained import adapt, identify
+from babylm.tokenization.segmentations import read_segmentations
 from babylm.tokenization.segmenter import Lexicon, Segmenter, find_cores
+from babylm.tokenization.subwords import TRAINERS
 from babylm.tokenization.word_counts import TrainingText, by_frequency
 
 _MAX_VOCAB_SIZE = 1 << 20
@@ -69,6 +71,50 @@ class Bpe:
     def folder(self, text: TrainingText, cache_root: Path) -> Path:
         key = fingerprint(FOLDER_VERSION, "bpe", text.fingerprint, self.vocab_size)
         return cached(cache_root, "tokenizers", key, lambda draft: _write_bpe(draft, text, None, self.vocab_size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subwords(Bpe):
+    """Another of the library's trainers, on the same units of bytes as BPE."""
+
+    algorithm: Literal["unigram", "wordpiece", "char"]
+
+    def folder(self, text: TrainingText, cache_root: Path) -> Path:
+        def build(draft: Path) -> None:
+            note(f"Training a {self.algorithm} tokenizer with up to {self.vocab_size:,} tokens")
+            write_tokenizer(draft, TRAINERS[self.algorithm](text.word_counts, self.vocab_size), SPECIAL_TOKENS, None)
+
+        key = fingerprint(FOLDER_VERSION, self.algorithm, text.fingerprint, self.vocab_size)
+        return cached(cache_root, "tokenizers", key, build)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentedBpe(Bpe):
+    """Byte-level BPE on the morphs that the user's table gives. Other words stay whole."""
+
+    table: Path
+    boundary: Literal["split", "space"] = "split"
+    encoding: str | None = None
+
+    def folder(self, text: TrainingText, cache_root: Path) -> Path:
+        rows = read_segmentations(self.table.expanduser(), "tokenizer.table", self.encoding, "tokenizer.encoding")
+        words = {
+            word.lower(): cuts for word, cuts in reversed(rows) if [*find_cores(word, "unicode")] == [(0, len(word))]
+        }
+        words = {word: words[word] for word in sorted(words)}
+        if other := len({word.lower() for word, _ in rows}) - len(words):
+            caution(f"tokenizer.table: {other:,} words are more than one run of letters, and stay whole.")
+        require(any(words.values()), f"tokenizer.table={self.table} cuts no word. Write morphs as in: walked,walk ed")
+
+        def build(draft: Path) -> None:
+            cores = count_cores(text.word_counts, "unicode")
+            known = sum(count for core, count in cores.items() if core in words)
+            note(f"The table has {known / max(1, cores.total()):.1%} of the text's running words")
+            segmenter = Segmenter(Lexicon({}, 0, words=words), self.boundary, "unicode", 1, 1)
+            _write_bpe(draft, text, segmenter, self.vocab_size)
+
+        key = fingerprint(FOLDER_VERSION, "segmented", words, self.boundary, text.fingerprint, self.vocab_size)
+        return cached(cache_root, "tokenizers", key, build)
 
 
 @dataclass(frozen=True, kw_only=True)

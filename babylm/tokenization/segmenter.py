@@ -22,7 +22,8 @@ SEGMENTER_FILE = "morfessor.json"
 # Morfessor's cost grows with the cube of a word's length, and longer runs are hardly words.
 MAX_CORE_LEN = 50
 
-_FORMAT_VERSION = 1
+# Only a lexicon with a table of words needs 2.
+_FORMAT_VERSION = 2
 _MAX_MORPH_LEN = 30  # the default of the package's viterbi_segment
 _WORD = re.compile(r"\S+")
 _ASCII_WORD = re.compile(rf"(?<!\S)[^A-Za-z\s]*([A-Za-z]{{1,{MAX_CORE_LEN}}})[^A-Za-z\s]*(?!\S)")
@@ -30,12 +31,13 @@ _ASCII_WORD = re.compile(rf"(?<!\S)[^A-Za-z\s]*([A-Za-z]{{1,{MAX_CORE_LEN}}})[^A
 
 @dataclass(frozen=True)
 class Lexicon:
-    """All that Viterbi search needs of a Morfessor Baseline model."""
+    """All that Viterbi search needs of a Morfessor Baseline model, or else the cuts of each word that has any."""
 
     morphs: dict[str, int]
     compounds: int
     corpus_weight: float = 1.0
     nosplit: str | None = None
+    words: dict[str, list[int]] | None = None
 
 
 def _is_letter(char: str) -> bool:
@@ -146,7 +148,8 @@ class Segmenter:
     def save(self, path: str | Path) -> None:
         names = ("boundary", "letters", "min_word_len", "min_morph_len")
         settings = {name: getattr(self, name) for name in names}
-        content = {"format_version": _FORMAT_VERSION, **settings, "lexicon": asdict(self.lexicon)}
+        lexicon = {key: value for key, value in asdict(self.lexicon).items() if key != "words" or value}
+        content = {"format_version": _FORMAT_VERSION if self.lexicon.words else 1, **settings, "lexicon": lexicon}
         Path(path).write_text(json.dumps(content, ensure_ascii=False) + "\n", encoding="utf-8")
 
     def cuts(self, text: str) -> list[int]:
@@ -164,10 +167,11 @@ class Segmenter:
         return [text[: cuts[0]], *(gap + text[a:b] for a, b in itertools.pairwise([*cuts, len(text)]))]
 
     def _find_core_cuts(self, core: str) -> tuple[int, ...]:
-        if not self.lexicon.morphs or len(core) < max(self.min_word_len, 2 * self.min_morph_len):
+        table = self.lexicon.words
+        if not (self.lexicon.morphs or table) or len(core) < max(self.min_word_len, 2 * self.min_morph_len):
             return ()
         lowered = core.lower()
-        cuts = self._search(lowered)
+        cuts = table.get(lowered, []) if table else self._search(lowered)
         if len(lowered) != len(core):
             # "İ" lower-cases to two characters, and the original cannot be cut between them.
             ends = list(itertools.accumulate(len(char.lower()) for char in core))

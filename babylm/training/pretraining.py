@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,15 +18,17 @@ from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
-from babylm.models.base import Architecture, LanguageModel
+from babylm.models.base import Architecture, LanguageModel, isolating
 from babylm.models.compiling import Compiler
 from babylm.models.export import blueprint, require_faithful
+from babylm.models.stages import Stage
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, shift_left
 from babylm.objectives.building import build_model
-from babylm.objectives.validation import validators
+from babylm.objectives.validation import of_language, validators
 from babylm.seeds import derive_seed
 from babylm.training.averaging import WeightAverage
 from babylm.training.health import Guessing
+from babylm.training.inheritance import Inheritance
 from babylm.training.module import StepModule
 from babylm.training.settings import Optimization
 
@@ -45,23 +49,30 @@ class PretrainingModule(StepModule):
         z_loss: float = 0.0,
         ema_decay: float | None = None,
         tail_average: float | None = None,
+        inheritance: Inheritance | None = None,
     ) -> None:
-        self.planned_steps, steps = data.run_length(optimization.max_steps, optimization.max_epochs)
+        inheritance = inheritance or Inheritance(Stage(str(optimization.seed), 0))
+        spent = inheritance.words_seen + inheritance.ancillary_words
+        self.planned_steps, steps = data.run_length(optimization.max_steps, optimization.max_epochs, spent)
         torch.manual_seed(derive_seed(optimization.seed, "initial weights"))
         model, own = build_model(objective, architecture, data.prepared.vocabulary, data.batches.max_seq_len)
         for part in model.modules():
             if isinstance(part, LanguageModel):
                 part.start_from_counts(torch.tensor(data.prepared.train.counts))
+        if inheritance.start:
+            inheritance.start(objective.exported(model))
         super().__init__(model, optimization, steps)
+        self.inheritance = replace(inheritance, start=None)  # which holds the parent
         self.objective_parameters = own
         self.data, self.objective, self.masker, self.rates = data, objective, masker, rates
         tail_start = None if tail_average is None else steps - max(1, round(tail_average * steps))
         self.average = WeightAverage(model, ema_decay, tail_start)
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
         require_faithful(self.blueprint, self.exported)
-        self.counters["words_seen"] = 0
+        self.counters["words_seen"] = inheritance.words_seen
         # Of this rank's rows in the last step, for the feedback callback.
         self.outcomes: list[Outcome] = []
+        self._marker = data.isolating_marker
         self._z_loss, self._validators, self.compiler = z_loss, validators(objective), Compiler()
 
     @property
@@ -80,9 +91,15 @@ class PretrainingModule(StepModule):
         device, prepared, compile = self.trainer.strategy.root_device, self.data.prepared, self.optimization.compile
         self._corruption = Corruption(prepared.vocabulary, device)
         self._weights = torch.tensor(self.objective.weights, device=device)
-        self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, static_shapes=device.type == "cuda")
+        teachers = self.inheritance.teachers
+        self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, device.type == "cuda", teachers)
+        if teachers:
+            teachers.setup(device, self._marker)
         self.masker.setup(torch.tensor(prepared.train.counts, device=device), self.rates.mask_ratio)
         on_gpu, full_rows = device.type == "cuda", self.data.packing.fills_rows
+        if self._marker is not None:
+            # Documents that go through a network one by one have shapes of all kinds.
+            full_rows &= all(part.masks_documents for part in self.model.modules() if isinstance(part, LanguageModel))
         if (on_gpu and full_rows) if compile == "auto" else compile:
             size, rows = self.data.batches.micro_batch_size, self.data.batches.batch_size
             one_pass = not size or size * self.trainer.world_size >= rows
@@ -94,7 +111,7 @@ class PretrainingModule(StepModule):
         self._examples = self.objective.examples(self._step(batch, self.masker, self._rate, self.optimization.seed))
         self.counters["tokens"] += batch.real_tokens
         self.counters["words_seen"] += batch.words
-        self.outcomes = []
+        self.outcomes, self._data_figures = [], batch.figures or {}
         self._terms: dict[str, Tensor] = {}
         # Every rank has the whole step, so it knows the counts without asking the others.
         counts = self._examples.counts()
@@ -105,17 +122,21 @@ class PretrainingModule(StepModule):
 
     def _micro_loss(self, examples: Examples, counts: Tensor) -> tuple[Tensor, Tensor]:
         shape = (examples.inputs.shape, examples.attention_mask is None, examples.causal is True)
-        result = self.compiler.run(partial(self.objective.loss, self.model, examples, self._scoring), shape)
+        with self._isolating():
+            result = self.compiler.run(partial(self.objective.loss, self.model, examples, self._scoring), shape)
         if result.outcome is not None:
             self.outcomes.append(result.outcome)
         for name, term in (result.terms or {}).items():
             self._terms[name] = self._terms.get(name, 0) + term.detach() / counts[0]
         return (result.losses * self._weights / counts).sum(), result.penalty / counts[0]
 
+    def _isolating(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._marker is None else isolating(self.model, self._marker)
+
     def _step(self, batch: Batch, masker: Masker, rate: float, key: int | str) -> Step:
         noise = Noise(batch.tokens, key, batch.number)
-        tokens, attention_mask = batch.tokens, batch.attention_mask
-        return Step(tokens, attention_mask, batch.number, self.total_steps, rate, noise, masker, self._corruption)
+        step = (batch.tokens, batch.attention_mask, batch.number, self.total_steps, rate, noise, masker)
+        return Step(*step, self._corruption, batch.documents, batch.word_starts)
 
     def _micro_batches(self, examples: Examples) -> Iterator[Examples]:
         settings, (rows, length) = self.data.batches, examples.inputs.shape
@@ -130,7 +151,7 @@ class PretrainingModule(StepModule):
         return loss
 
     def step_figures(self) -> dict[str, float]:
-        figures, examples = super().step_figures(), self._examples
+        figures, examples = super().step_figures() | dict(self._data_figures), self._examples
         if self.has_targets:
             figures |= {f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self._terms.items()}
         if self.objective.uses_masking:
@@ -151,15 +172,16 @@ class PretrainingModule(StepModule):
         for objective, names, part in self._validators:
             # The same masks for every strategy and every seed.
             examples = objective.examples(self._step(batch, StandardMasker(), _VALIDATION_RATE, "validation"))
-            losses = [
-                objective.loss(part(self.model), rows, Scoring()).losses for rows in self._micro_batches(examples)
-            ]
+            with self._isolating():
+                parts = self._micro_batches(examples)
+                losses = [objective.loss(part(self.model), rows, Scoring()).losses for rows in parts]
             counts = examples.counts().tolist()
             if names == ("valid/bits_per_byte",):
                 assert batch.widths is not None
                 counts = [math.log(2) * int(shift_left(batch.widths, 1, 0)[examples.targets != NO_TARGET].sum())]
             sums = torch.stack(losses).cpu().double().sum(dim=0).tolist()
-            measured += [(name, total, count) for name, total, count in zip(names, sums, counts, strict=True) if name]
+            found = zip(names, sums, counts, strict=True)
+            measured += [(of_language(name, batch.language), total, count) for name, total, count in found if name]
         return measured
 
     def validation_figures(self, measured: list[list[tuple[str, float, float]]]) -> dict[str, float]:
@@ -189,7 +211,7 @@ class PretrainingModule(StepModule):
             "steps": self.global_step,
             "words_seen": self.counters["words_seen"],
             "parameters": sum(parameter.numel() for parameter in self.exported.parameters()),
-            **self.data.facts(),
+            **self.inheritance.facts(self.counters["words_seen"], self.data.facts()),
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

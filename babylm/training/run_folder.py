@@ -29,6 +29,7 @@ INCIDENTAL = (
         "checkpoint",
         "check",
         "optimized_metric",
+        "trust_remote_code",
     ),
     *("trainer.max_time", "trainer.profiler", "trainer.strategy", "trainer.fast_dev_run", "trainer.detect_anomaly"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.num_sanity_val_steps"),
@@ -42,6 +43,12 @@ _MOVABLE = (
     *("data.train", "data.valid", "data.audio_root", "data.parallel_text_data"),
     *("data.config_yaml", "data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
 )
+
+
+def decisive(config: dict[str, Any]) -> dict[str, str]:
+    """The settings that decide the weights, given the data. They stay the same from one attempt to the next."""
+    others = tuple(f"{key}." for key in INCIDENTAL + _MOVABLE)
+    return {key: str(x) for key, x in flatten(config).items() if x is not None and not f"{key}.".startswith(others)}
 
 
 @dataclass(frozen=True)

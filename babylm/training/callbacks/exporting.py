@@ -1,11 +1,13 @@
 """Keeps a run exportable: at the challenge's word counts, from any checkpoint, and at its end."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import lightning
 
+from babylm.files import atomic_folder
 from babylm.models.export import write_export
 from babylm.models.milestones import MilestoneWriter
 from babylm.training.run_folder import RunFolder
@@ -25,12 +27,19 @@ class ExportCallback(lightning.Callback):
     def __init__(self, folder: RunFolder, config: dict[str, Any]) -> None:
         self._folder, self._config, self._writer = folder, config, MilestoneWriter()
 
+    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        for inherited in module.inheritance.milestones if trainer.is_global_zero else ():
+            if not (own := self._folder.milestones / inherited.name).exists():
+                with atomic_folder(own) as draft:
+                    shutil.copytree(inherited, draft, dirs_exist_ok=True)
+
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, _outputs: Any, batch: Any, *_: Any) -> None:
         words, budget = module.counters["words_seen"], module.data.budget
         # The last step of a run that the limit of exposure has shortened stands for that limit.
         at_limit = trainer.global_step == module.total_steps < module.planned_steps
+        reached = budget.max_words_seen - module.inheritance.ancillary_words if at_limit else words
         for millions in _MILESTONES if budget.milestones else ():
-            if words - batch.words < millions * _MILLION <= (budget.max_words_seen if at_limit else words):
+            if words - batch.words < millions * _MILLION <= reached:
                 module.check_health()
                 with module.stopwatch.paused(), module.average.applied():
                     if trainer.is_global_zero:

@@ -1,0 +1,131 @@
+"""Builds what a run takes from other models: `init_from`, `distill` and a curriculum's scorer."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat
+
+from babylm.cache import fingerprint
+from babylm.config import CONF
+from babylm.config.building import checked, convert
+from babylm.console import caution, note
+from babylm.data.datamodule import TextDataModule
+from babylm.data.preparation import text_fingerprint
+from babylm.errors import require
+from babylm.files import read_yaml
+from babylm.lineage.budget import counted, judge_corpora
+from babylm.lineage.difficulty import ModelLoss
+from babylm.lineage.parent import give_weights, model_settings, passed_milestones
+from babylm.lineage.relatives import Relative, recipe_fingerprint
+from babylm.lineage.teachers import as_network, gather_teachers
+from babylm.models.base import Architecture
+from babylm.models.stages import Stage, in_role, joined
+from babylm.objectives.base import Objective
+from babylm.objectives.distillation import Teachers
+from babylm.tokenization.folder import read_vocabulary
+from babylm.tokenization.recipes import Pretrained
+from babylm.training.inheritance import Inheritance
+from babylm.training.run_folder import decisive
+
+
+@dataclass(frozen=True)
+class _Distill:
+    teachers: list[str] | str | None = None
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
+    temperature: PositiveFloat = 1.0
+    backend: Literal["causal", "mlm", "mntp"] | None = None
+
+
+def _trusts(settings: dict[str, Any]) -> bool:
+    return bool(convert(settings.get("trust_remote_code"), bool | None, "trust_remote_code"))
+
+
+def _parent(settings: dict[str, Any]) -> Relative | None:
+    path = convert(settings.get("init_from"), str | None, "init_from")
+    return None if path is None else Relative("init_from", path, _trusts(settings))
+
+
+def with_parents_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The parent's tokenizer and architecture in place of the defaults, so that config.yaml says what is trained."""
+    if (parent := _parent(settings)) is None:
+        return settings
+    groups = [entry for entry in read_yaml(CONF / "train.yaml")["defaults"] if isinstance(entry, dict)]
+    usual = {g: read_yaml(CONF / g / f"{e[g]}.yaml") for e in groups for g in ("tokenizer", "model") if g in e}
+    taken: dict[str, Any] = {}
+    # The parent's own recipe stands for its tokenizer too: on other text it would give other ids.
+    recipes = {stage.tokenizer for stage in parent.history if stage.role == "weights"}
+    is_given = "path" in settings["tokenizer"]
+    if not is_given and recipe_fingerprint(settings["tokenizer"]) in {recipe_fingerprint(usual["tokenizer"]), *recipes}:
+        taken["tokenizer"] = read_yaml(CONF / "tokenizer/pretrained.yaml") | {"path": str(parent.location.source)}
+    dropout = {"dropout": settings["model"].get("dropout")}
+    if settings["model"] == usual["model"] | dropout:
+        taken["model"] = model_settings(parent) | ({} if settings["model"] == usual["model"] else dropout)
+    if taken:
+        note(f"Taking the {' and the '.join(taken)} of {parent}")
+    return settings | taken | {"choices": settings["choices"] | dict.fromkeys(taken, "parent")}
+
+
+def build_inheritance(
+    settings: dict[str, Any], data: TextDataModule, architecture: Architecture, objective: Objective
+) -> Inheritance:
+    """Refuses what it can before the tokenizer is trained, and the rest before the text is encoded."""
+    parent, (relatives, teachers) = _parent(settings), _teachers(settings, data, objective)
+    histories = [parent.history if parent else [], *(in_role(each.history, "teacher") for each in relatives)]
+    if isinstance(data.curriculum, ModelLoss):
+        as_network(data.curriculum.scorer)
+        histories.append(in_role(data.curriculum.scorer.history, "scorer"))
+    earlier = counted(joined(*histories), data.budget)
+    sharing_ids = [parent, *relatives] if parent else relatives
+    _require_same_ids(sharing_ids, data)
+    own = Stage(
+        fingerprint(decisive(settings)),
+        words_seen=0,
+        tokenizer=recipe_fingerprint(settings["tokenizer"]),
+        foreign_tokenizer=isinstance(data.tokenizer, Pretrained) and not sharing_ids,
+        attention=tuple(sorted(objective.attention)),
+    )
+    if earlier:
+        words, text = sum(source.words for source in data.corpus.train), text_fingerprint(data.corpus)
+        judge_corpora([*earlier, replace(own, corpus_words=words, text_fingerprint=text)], data.budget)
+    if parent is None:
+        return Inheritance(own, earlier, teachers=teachers)
+    model = objective.build(architecture, read_vocabulary(data.given_tokenizer), data.batches.max_seq_len)
+    give_weights(parent, objective.exported(model))
+    if objective.exported(model) is not model:
+        caution("init_from gives weights to the exported network only. The objective's others start anew.")
+    milestones = passed_milestones(parent) if data.budget.milestones else []
+    return Inheritance(own, earlier, partial(give_weights, parent), teachers, milestones)
+
+
+def _teachers(
+    settings: dict[str, Any], data: TextDataModule, objective: Objective
+) -> tuple[list[Relative], Teachers | None]:
+    given = {key: value for key, value in (settings.get("distill") or {}).items() if value is not None}
+    distill = checked(_Distill, given, "distill")
+    paths = [distill.teachers] if isinstance(distill.teachers, str) else distill.teachers
+    if not paths:
+        for key in sorted(given.keys() - {"teachers"}):
+            caution(f"distill.{key} has no effect without distill.teachers.")
+        return [], None
+    if distill.alpha == 1:
+        caution("with distill.alpha=1 the teachers have no effect, and their words still count.")
+    relatives = [Relative("distill.teachers", path, _trusts(settings)) for path in paths]
+    relatives = [
+        each if "babylm_backend" in each.config else replace(each, backend=distill.backend) for each in relatives
+    ]
+    teachers = gather_teachers(relatives, objective, data.batches.max_seq_len, distill.alpha, distill.temperature)
+    require(
+        getattr(data.packing, "bos", True) or all(each.lag <= teachers.student_lag for each in teachers.members),
+        "with packing.bos=false, an mntp teacher has no position from which to predict a row's first token.",
+    )
+    return relatives, teachers
+
+
+def _require_same_ids(relatives: list[Relative], data: TextDataModule) -> None:
+    most = getattr(data.tokenizer, "vocab_size", None)
+    for relative in relatives:
+        if most and (size := len(relative.subject.tokenizer)) > most:
+            raise relative.other_ids(f"it has {size:,}, and tokenizer.vocab_size={most}")
+    for relative in relatives:
+        relative.require_same_ids(data.given_tokenizer)

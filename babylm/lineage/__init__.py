@@ -1,0 +1,1 @@
+"""Models that other models come from: parents, teachers, the scorers of curricula, and merging."""

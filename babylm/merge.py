@@ -1,0 +1,43 @@
+"""python -m babylm.merge: the weighted mean of models, as a Hugging Face folder."""
+
+from pathlib import Path
+
+from omegaconf import DictConfig
+from pydantic import NonNegativeFloat
+
+from babylm.cli.command import command, library_call
+from babylm.config.building import checked
+from babylm.errors import require
+from babylm.files import require_writable
+
+
+@library_call
+def merge(config: DictConfig) -> Path:
+    """Returns the folder of the merged model."""
+    return checked(_merge, config, "")
+
+
+def _merge(models: list[str] | str, output_dir: Path, weights: list[NonNegativeFloat] | None = None) -> Path:
+    require(isinstance(models, list) and len(models) > 1, "models needs two or more: 'models=[FIRST,SECOND]'.")
+    weights = [1.0] * len(models) if weights is None else weights
+    require(len(weights) == len(models), f"there are {len(weights)} weights for {len(models)} models.")
+    require(sum(weights), "weights are all 0.")
+    output_dir = output_dir.expanduser()
+    require_writable(output_dir, "output_dir")
+    require(
+        not (output_dir.exists() and any(output_dir.iterdir())),
+        f"output_dir={output_dir} is not empty, and was left as it is. Choose a new folder.",
+    )
+
+    from babylm.lineage.merging import merge_models
+    from babylm.lineage.relatives import Relative
+
+    shares = [weight / sum(weights) for weight in weights]
+    merge_models([Relative("models", path) for path in models], shares, output_dir.resolve())
+    return output_dir
+
+
+main = command("merge")(merge)
+
+if __name__ == "__main__":
+    main()

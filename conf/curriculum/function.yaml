@@ -1,0 +1,10 @@
+# By your own function of the text, lowest first.
+_target_: babylm.data.difficulties.FromFunction
+function: ???  # its import path, such as my_module.count_clauses
+unit: passage  # what gets a score: a line, a passage of whole lines, or a document
+passage_tokens: 128
+order: forward  # reverse and random are the controls
+pacing: linear  # quadratic, root, exp, log or step; sorted goes through all text in each epoch instead
+first_share: 0.1  # of the text, easiest first
+grow_from: 0.0625  # the shares of the run between which that grows to all
+grow_until: 0.875

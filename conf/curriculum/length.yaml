@@ -1,0 +1,9 @@
+# Short lines first.
+_target_: babylm.data.difficulties.Length
+unit: passage  # what gets a score: a line, a passage of whole lines, or a document
+passage_tokens: 128
+order: forward  # reverse and random are the controls
+pacing: linear  # quadratic, root, exp, log or step; sorted goes through all text in each epoch instead
+first_share: 0.1  # of the text, easiest first
+grow_from: 0.0625  # the shares of the run between which that grows to all
+grow_until: 0.875

@@ -1,0 +1,1 @@
+_target_: babylm.masking.whole_word.WholeWordMasker

@@ -1,0 +1,3 @@
+_target_: babylm.tokenization.recipes.Subwords
+algorithm: unigram
+vocab_size: 4096  # a small corpus may give fewer
