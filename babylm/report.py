@@ -30,10 +30,17 @@ def report(config: DictConfig) -> "Comparison":
     return checked(_report, config, "")
 
 
-def _report(runs: str | list[str], baseline: Value | list[Value], output_dir: str | None) -> Any:
+def _report(
+    runs: str | list[str],
+    baseline: Value | list[Value],
+    output_dir: str | None,
+    names: dict[Value, str] | list[str] | None = None,
+    models: str | list[str] | None = None,
+    metrics: str | list[str] | None = None,
+) -> Any:
     from babylm.reporting.sweep_report import write_sweep_report
 
-    folders = [Path(folder).expanduser() for folder in (runs if isinstance(runs, list) else [runs])]
+    folders = [Path(folder).expanduser() for folder in _listed(runs)]
     terms = baseline if isinstance(baseline, list) else [] if baseline is None else [baseline]
     swept = _swept_values(folders[0] / "multirun.yaml") if folders else {}
     return write_sweep_report(
@@ -42,7 +49,14 @@ def _report(runs: str | list[str], baseline: Value | list[Value], output_dir: st
         [as_text(term) for term in terms],
         _default_options() | swept,
         _default_values,
+        names={as_text(term): name for term, name in names.items()} if isinstance(names, dict) else names,
+        models=[Path(folder).expanduser() for folder in _listed(models)],
+        metrics=_listed(metrics),
     )
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []
 
 
 def _default_options() -> dict[str, list[str]]:

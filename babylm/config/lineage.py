@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
@@ -128,4 +129,5 @@ def _require_same_ids(relatives: list[Relative], data: TextDataModule) -> None:
         if most and (size := len(relative.subject.tokenizer)) > most:
             raise relative.other_ids(f"it has {size:,}, and tokenizer.vocab_size={most}")
     for relative in relatives:
-        relative.require_same_ids(data.given_tokenizer)
+        lines = (line[:1000] for source in data.corpus.train[:8] for line in islice(source.lines(), 300))
+        relative.require_same_ids(data.given_tokenizer, lines)

@@ -112,7 +112,9 @@ class Mixture:
                 quota, size = max_words * share / sum(shares.values()), self.bytes_per_word(code)
                 if sum(scans[place].words[masks[place]].sum() for place in places) < 0.99 * quota:
                     short.append(f"{code} ({quota:,.0f})")
-                in_bytes = [replace(scans[place], words=np.rint(scans[place].words * size)) for place in places]
+                in_bytes = [
+                    replace(scans[place], words=np.rint(scans[place].words * size).astype(int)) for place in places
+                ]
                 kept = keep_budget(in_bytes, [masks[place] for place in places], int(quota * size), seed, _RUN_BYTES)
                 for place, mask in zip(places, kept, strict=True):
                     masks[place] = mask

@@ -20,12 +20,16 @@ class CorpusStore(TokenStore):
     def __init__(self, folder: Path, texts: Sequence[Source], tokenizer_folder: Path, cache_root: Path) -> None:
         super().__init__(folder)
         self.cache_root, self._texts, self._tokenizer_folder = cache_root, texts, tokenizer_folder
-        if texts[0].scan.bytes_per_word:
+        if texts and texts[0].scan.bytes_per_word:
             self.bytes_per_word = np.array([text.scan.bytes_per_word for text in texts])
             self.sources = [replace(own, words=text.words) for own, text in zip(self.sources, texts, strict=True)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.folder, self._texts, self._tokenizer_folder, self.cache_root)
+        """A loader's workers get it without its text, whose index grows with the corpus."""
+        counting = (
+            {} if self.bytes_per_word is None else {"bytes_per_word": self.bytes_per_word, "sources": self.sources}
+        )
+        return type(self), (self.folder, (), self._tokenizer_folder, self.cache_root), counting
 
     def lines(self) -> Iterator[str]:
         kept, lines = self._kept(self._annotations().documents.size), self._all_lines()
@@ -40,6 +44,7 @@ class CorpusStore(TokenStore):
         return self._of_kept_lines(self._annotations(column=column).values)
 
     def _annotations(self, blank_lines: bool = False, column: Column | None = None) -> Annotations:
+        assert self._texts, "a copy of a store has no text"
         return annotate(self._texts, self.cache_root, blank_lines, column)
 
     def _all_lines(self) -> Iterator[str]:

@@ -206,8 +206,9 @@ class TextDataModule(lightning.LightningDataModule):
         return self.batch_at(step, self._total_steps)
 
     def __getstate__(self) -> dict[str, object]:
-        """Where workers are spawned, they get the data without the Trainer."""
-        return {**self.__dict__, "trainer": None}
+        """Where workers are spawned, they get the data without the Trainer. Rows are cut from the original stores."""
+        unused = () if "order" in self.__dict__ else ("prepared", "ranking")
+        return {name: value for name, value in self.__dict__.items() if name not in unused} | {"trainer": None}
 
     @cached_property
     def validation_sample(self) -> tuple[Rows, np.ndarray]:

@@ -46,6 +46,8 @@ class TaskResult:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         several_folders = len({item.path.parent for item in self.task.items}) > 1
+        # EWoK's authors forbid passing on its items as text, in whatever form a user holds them.
+        is_public = self.task.kind != "ewok" and "ewok" not in self.task.folder.rpartition("/")[2].lower()
         for item, log_probs, weight in zip(self.task.items, self.log_probs, self.task.weights(), strict=True):
             yield {
                 "task": self.task.name,
@@ -55,6 +57,7 @@ class TaskResult:
                 "subtask": item.subtask,
                 "correct": credit(log_probs),
                 "weight": weight,
+                **({"sentences": list(item.sentences)} if is_public and "ewok" not in item.path.name.lower() else {}),
             }
 
     def as_lines(self) -> str:

@@ -73,7 +73,7 @@ class ModelLoss(Curriculum):
                 scored &= (columns - (sizes[:, None] + lead) // 2) % _MASK_EVERY == 0
             inputs = ids if backend == "causal" else ids.masked_fill(scored, tokenizer.mask_token_id)
             places = scored.flatten().nonzero()[:, 0]
-            before = (places - (backend != "mlm")).to(device)
+            before = (places - int(backend != "mlm")).to(device)
             logits = network(inputs.to(device), real.to(device), backend == "causal", before)
             losses = functional.cross_entropy(logits.float(), ids[scored].to(device), reduction="none").cpu()
             np.add.at(sums, owners[places // ids.shape[1]].numpy(), losses.numpy())

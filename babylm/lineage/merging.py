@@ -86,7 +86,7 @@ def _tokens(folder: Path) -> object:
         return [file_digest(folder / name) for name in _TOKENIZER_FILES if (folder / name).exists()]
     backend, morphs = read_json(folder / "tokenizer.json"), folder / "morfessor.json"
     added = {token["id"]: token["content"] for token in backend["added_tokens"]}
-    return backend["model"]["vocab"], added, morphs.exists() and read_json(morphs)
+    return backend["model"].get("type"), backend["model"]["vocab"], added, morphs.exists() and read_json(morphs)
 
 
 def _require_equal(one: dict[str, Any], other: dict[str, Any], problem: str) -> None:

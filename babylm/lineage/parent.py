@@ -14,7 +14,6 @@ from babylm.models.base import LanguageModel
 from babylm.models.loading import GPT_BERT
 from babylm.models.plain import SUPPLIED
 from babylm.models.probing import agree, probe_mode
-from babylm.models.stages import words_seen
 
 _ROTARY = "babylm.models.rotary.Rotary"
 _GPT_BERT_KEYS = {
@@ -78,9 +77,6 @@ def give_weights(parent: Relative, model: LanguageModel) -> None:
 
 def passed_milestones(parent: Relative) -> list[Path]:
     """Those of its run up to the parent itself. The challenge wants them with the final model."""
-    run, reached = run_of(parent.location), words_seen(parent.history)
-    if run is None or not run.milestones.is_dir():
-        return []
-    own = words_of(parent.location.revision) if parent.location.revision != "main" else None
-    found = sorted(run.milestones.glob("chck_*"))
-    return [path for path in found if is_milestone(path.name) and words_of(path.name) <= max(own or 0, reached)]
+    run, own = run_of(parent.location), parent.location.revision
+    found = [path for path in sorted(run.milestones.glob("chck_*")) if is_milestone(path.name)] if run else []
+    return [path for path in found if not is_milestone(own) or words_of(path.name) <= words_of(own)]

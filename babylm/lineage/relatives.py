@@ -1,7 +1,7 @@
 """A model that a setting names, with what its card says of its training."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -104,9 +104,9 @@ class Relative:
         weights = sorted(file for file in source.iterdir() if file.suffix in (".safetensors", ".bin"))
         return Stage(fingerprint([file_digest(file) for file in weights]), words)
 
-    def require_same_ids(self, tokenizer_folder: Path) -> None:
+    def require_same_ids(self, tokenizer_folder: Path, lines: Iterable[str]) -> None:
         """The run's tokenizer may have only the special tokens more, which training needs and the model lacked."""
-        backend = read_parts(tokenizer_folder)[0]
+        backend, segmenter = read_parts(tokenizer_folder)
         ours, theirs = backend.get_vocab(), self.subject.tokenizer.get_vocab()
         added = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
         if differing := [t for t in ours.keys() | theirs.keys() if ours.get(t) != theirs.get(t)]:
@@ -115,6 +115,13 @@ class Relative:
             raise self.other_ids(
                 f"{len(differing):,} tokens differ between its {len(theirs):,} and these {len(ours):,}"
             )
+        # One vocabulary can be used in several ways, as by BPE and by WordPiece.
+        if segmenter:
+            segmenter.attach(backend)
+        for line in lines:
+            cut = self.subject.tokenizer(line, add_special_tokens=False, split_special_tokens=True, verbose=False)
+            if backend.encode(line, add_special_tokens=False).ids != cut["input_ids"]:
+                raise self.other_ids(f"it cuts {line[:40]!r} otherwise")
 
     def other_ids(self, detail: str) -> UserError:
         return UserError(

@@ -15,9 +15,12 @@ _TRAINING_TASK = {
     "objectives": ("objective.", "choices.objective"),
     "maskings": ("masking.", "choices.masking"),
     "word orders": ("shuffle.", "choices.shuffle"),
-    "losses": ("label_smoothing", "guide_", "text_input_cost_ratio", "spec_augment."),
+    "losses": ("distill.", "label_smoothing", "guide_", "text_input_cost_ratio", "spec_augment."),
     "mixes of data": (
         "packing.",
+        "curriculum.",
+        "data.source_weights",
+        "data.languages",
         "data.sampling_alpha",
         "data.speech_sample_ratio",
         "data.text_sample_ratio",
@@ -110,7 +113,9 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         amounts = [run.summary[key] for run in runs if is_finite(run.summary.get(key))]
         if amounts and max(amounts) > min(amounts) * (1 + tolerance):
             yield f"The runs differ in their budget: from {min(amounts):,} to {max(amounts):,} {unit}."
-    for key in ("validation.max_tokens", "data.max_seq_len", "choices.packing"):
+    if len(others := {run.summary.get("ancillary_words", 0) for run in runs}) > 1:
+        yield f"The runs differ in their budget: teachers and scorers saw {min(others):,} to {max(others):,} words."
+    for key in ("validation.max_tokens", "data.max_seq_len", "choices.packing", "packing.isolate"):
         if len({str(run.config[key]) for run in runs if key in run.config}) > 1:
             name = key.removeprefix("choices.")
             yield f"The runs differ in {name}, so their validation rows differ, and valid/* with them."

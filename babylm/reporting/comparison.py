@@ -1,7 +1,7 @@
 """Compares each setting with the baseline, and says what the differences amount to."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from babylm.reporting import comparability, statistics
@@ -66,6 +66,11 @@ class Comparison:
     def tests(self) -> int:
         return sum(result.adjusted_p is not None for result in self.results)
 
+    def comparable(self, metric: str) -> list[Result]:
+        """Those that measure the same as the first that has the metric."""
+        usable = [(result, measured(metric, result.setting)[0]) for result in self.by_metric[metric] if result.mean]
+        return [result for result, run in usable if comparability.obstacle(metric, usable[0][1], run) is None]
+
     def conclusions(self) -> Iterator[str]:
         """The verdict in a sentence or two for each setting."""
         if len(self.settings) == 1:
@@ -121,10 +126,13 @@ def compare(
     baseline: Sequence[str] = (),
     order: Mapping[str, Sequence[str]] | None = None,
     defaults: Defaults = lambda group, option: {},
+    name: Callable[[list[Setting]], list[Setting]] = list,
 ) -> Comparison:
+    """`name` gives the settings their short names."""
     settings, repeats = group_runs(with_common_task_names(with_later_figures(runs)), order or {}, defaults)
     first = choose_baseline(settings, baseline)
-    settings.sort(key=lambda setting: setting is not first)
+    settings = name(sorted(settings, key=lambda setting: setting is not first))
+    first = settings[0]
     names = {name for setting in settings for run in setting.runs for name in run.metrics}
     results = [
         _result(metric, setting, first)

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from babylm.reporting.statistics import Estimate, estimate
 
 # File, line, subtask and weight.
 Item = tuple[str, int, str, float]
+_SENTENCES_EACH_WAY = 5
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,33 @@ class ItemComparison:
     subtasks: dict[str, Tally]
     # The items that differ, with the share of the baseline's seeds and of the setting's that got them right.
     changed: list[tuple[Item, float, float]]
+    # Those with text on which the two differ most: as many that the setting gains as that it loses.
+    sentences: list["Contrast"]
+
+
+class Answer(NamedTuple):
+    correct: float
+    # The right candidate's log-probability less that of the likeliest other.
+    margin: float
+    # The right one first. EWoK's are never stored, nor did the first releases store any.
+    sentences: list[str]
+
+
+class Contrast(NamedTuple):
+    item: Item
+    right: str
+    wrong: str
+    # The baseline's and the setting's means over seeds.
+    correct: tuple[float, float]
+    margins: tuple[float, float]
 
 
 def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[str]]:
     """One comparison for each setting and task whose score was compared, and warnings for those that fail."""
     found, warnings = [], []
-    loaded: dict[Run, dict[str, dict[Item, float]]] = {}
+    loaded: dict[Run, dict[str, dict[Item, Answer]]] = {}
 
-    def answers(run: Run, task: str) -> dict[Item, float]:
+    def answers(run: Run, task: str) -> dict[Item, Answer]:
         if later := run.scored_on(task).get("items"):
             return next(iter(_read_items(run, later).values()))
         if run not in loaded:
@@ -73,39 +94,57 @@ def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[st
     return found, warnings
 
 
-def _read_items(run: Run, file: str) -> dict[str, dict[Item, float]]:
+def _read_items(run: Run, file: str) -> dict[str, dict[Item, Answer]]:
     path = run.folder / file
     require(path.is_file(), f"{path} is missing.")
-    tasks: dict[str, dict[Item, float]] = defaultdict(dict)
+    tasks: dict[str, dict[Item, Answer]] = defaultdict(dict)
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         try:
             if line.strip():
                 row = json.loads(line)
                 item = (str(row["file"]), int(row["line"]), str(row["subtask"]), float(row["weight"]))
-                tasks[run.task_names.get(row["task"], row["task"])][item] = float(row["correct"])
+                tasks[run.task_names.get(row["task"], row["task"])][item] = _answer(row)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}, line {number} is not a scored item.") from None
     return tasks
 
 
+def _answer(row: dict[str, Any]) -> Answer:
+    right, *wrong = row.get("log_probs") or (0, 0)
+    return Answer(float(row["correct"]), right - max(wrong, default=right), row.get("sentences", []))
+
+
 def _compare(
-    setting: Setting, task: str, baseline: Sequence[dict[Item, float]], own: Sequence[dict[Item, float]]
+    setting: Setting, task: str, baseline: Sequence[dict[Item, Answer]], own: Sequence[dict[Item, Answer]]
 ) -> ItemComparison:
     require(all(run.keys() == baseline[0].keys() for run in (*baseline, *own)), "the runs list different items.")
     items = list(baseline[0])
-    before, after = (np.mean([[run[item] for item in items] for run in side], axis=0) for side in (baseline, own))
+    (before, margin_before), (after, margin_after) = (
+        np.mean([[run[item][:2] for item in items] for run in side], axis=0).T for side in (baseline, own)
+    )
     # Ties count as thirds and fifths, whose sums depend on the order in the last digit.
     change = np.round(after - before, 12)
     weights = np.array([item[3] for item in items])
     members: dict[str, list[int]] = defaultdict(list)
     for index, item in enumerate(items):
         members[item[2]].append(index)
+    texts = [next(filter(None, (run[item].sentences for run in (*own, *baseline))), []) for item in items]
+    # By the seeds that change sides, and then by how far the preference moves.
+    ranked = [i for i in np.lexsort((margin_before - margin_after, -change)) if change[i] and len(texts[i]) > 1]
+    gained, lost = [i for i in ranked if change[i] > 0], [i for i in reversed(ranked) if change[i] < 0]
+    contrasts = [
+        Contrast(
+            items[i], texts[i][0], " / ".join(texts[i][1:]), (before[i], after[i]), (margin_before[i], margin_after[i])
+        )
+        for i in (*gained[:_SENTENCES_EACH_WAY], *lost[:_SENTENCES_EACH_WAY])
+    ]
     return ItemComparison(
         setting,
         task,
         _tally(change, weights),
         {name: _tally(change[indices], weights[indices]) for name, indices in members.items()},
         [(items[index], float(before[index]), float(after[index])) for index in np.flatnonzero(change)],
+        contrasts,
     )
 
 

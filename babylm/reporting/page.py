@@ -18,6 +18,7 @@ h1 { font-size: 1.5rem; } h2 { font-size: 1.15rem; margin: 2.2rem 0 .5rem; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; vertical-align: top; padding: .25rem .7rem; border-bottom: 1px solid #dde2e8; }
 th { border-bottom-color: #7b8694; } .right { text-align: right; white-space: nowrap; }
+.headline { font-size: 1.1rem; font-weight: 600; padding-left: 1.2rem; }
 .verdict, .warning { margin: .8rem 0; padding: .6rem 1rem .6rem 2rem; border-left: 4px solid; }
 .verdict { background: #eef4fb; border-color: #2b6cb0; }
 .warning { background: #fff7e6; border-color: #c77700; }
@@ -52,11 +53,12 @@ def alert(title: str, lines: Iterable[str]) -> Html:
 
 
 def table(content: Table) -> Html:
-    def row(cells: Iterable[str], tag: str) -> str:
+    def row(cells: Iterable[str], tag: str, number: int = -1) -> str:
         kinds = [' class="right"' if index in content.right else "" for index in range(len(content.header))]
-        return "".join(f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True))
+        texts = [f"<b>{_text(c)}</b>" if (number, i) in content.bold else _text(c) for i, c in enumerate(cells)]
+        return "".join(f"<{tag}{kind}>{text}</{tag}>" for kind, text in zip(kinds, texts, strict=True))
 
-    body = "\n".join(f"<tr>{row(cells, 'td')}</tr>" for cells in content.rows)
+    body = "\n".join(f"<tr>{row(cells, 'td', number)}</tr>" for number, cells in enumerate(content.rows))
     return Html(f'<div class="scroll"><table><tr>{row(content.header, "th")}</tr>\n{body}</table></div>')
 
 

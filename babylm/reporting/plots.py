@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -9,11 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from babylm.reporting.statistics import Estimate
-
 _COLOURS = ("#4a5568", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a")
 _MOST_POINTS = 400
-_STYLE = {
+_MOST_SLICES = 40
+STYLE: dict[str, Any] = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans"],
     "axes.spines.top": False,
@@ -32,7 +32,7 @@ def colour(index: int) -> str:
 
 
 def _svg(draw: Callable[[Axes], None]) -> bytes:
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(4, 2.5))
         axes = figure.add_axes((0.18, 0.18, 0.78, 0.76))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -73,19 +73,16 @@ def against_words(points: Mapping[int, float]) -> bytes:
     return _svg(draw)
 
 
-def intervals(columns: Mapping[int, tuple[Estimate, Sequence[float]]], zero_line: bool = False) -> bytes:
-    """For each setting, by its index: an estimate with its interval, and single seeds beside it."""
+def stacked(shares: Sequence[Mapping[float, float]]) -> bytes:
+    """Shares that sum to 1 at each step, in the colours of their places."""
 
     def draw(axes: Axes) -> None:
-        for place, (index, (estimate, seeds)) in enumerate(columns.items()):
-            if estimate.low is not None and estimate.high is not None:
-                axes.plot([place] * 2, [estimate.low, estimate.high], "_-", color=colour(index), linewidth=1.5)
-            axes.plot(place, estimate.value, "o", color=colour(index))
-            axes.plot([place + 0.18] * len(seeds), seeds, ".", color=colour(index), alpha=0.6)
-        if zero_line:
-            axes.axhline(0, color=colour(0), linewidth=1, linestyle="--")
-        axes.set_xticks(range(len(columns)), [str(index + 1) for index in columns])
-        axes.set_xlim(-0.6, len(columns) - 0.4)
-        axes.set_xlabel("setting")
+        steps = sorted(shares[0])
+        values = np.array([steps, *([share.get(step, 0) for step in steps] for share in shares)])
+        parts = np.array_split(values, min(len(steps), _MOST_SLICES), axis=1)
+        x, *layers = np.array([part.mean(axis=1) for part in parts]).T
+        axes.stackplot(x, *layers, colors=[colour(index) for index in range(len(shares))])
+        axes.set(xlabel="step", xlim=(x[0], x[-1]), ylim=(0, 1))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     return _svg(draw)

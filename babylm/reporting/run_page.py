@@ -24,10 +24,12 @@ from babylm.trees import flatten
 _FACTS = {
     "steps": "Steps",
     "words_seen": "Words seen",
+    "ancillary_words": "Words seen by teachers and scorers",
     "parameters": "Parameters",
     "train_seconds": "Seconds of training",
 }
-_PATHS = ("data.train", "data.valid", "data.parallel_text_data", "tokenizer.path")
+_SHARE, _DIFFICULTY = "data/share/", "data/difficulty"
+_PATHS = ("init_from", "distill.teachers", "data.train", "data.valid", "data.parallel_text_data", "tokenizer.path")
 _ORIGINS = ("data_fingerprint", "text_fingerprint", "tokenizer_fingerprint", "git_commit")
 
 
@@ -79,11 +81,15 @@ def _parts(run: Run) -> Iterator[page.Html]:
 
     yield page.heading("Curves")
     names = [name for name, points in run.curves.items() if name != "words_seen" and len(points) > 1]
+    shares = [name for name in names if name.startswith(_SHARE)]
+    names = [name for name in names if name not in shares and name != _DIFFICULTY]
     names.sort(key=lambda name: (not is_metric(name), name))
     yield page.plots({name: plots.curves([(plots.colour(2), run.curves[name])]) for name in names})
     if not names:
         yield page.paragraph("No metric was logged more than once.")
 
+    if shares:
+        yield from _diet(run, shares)
     yield from milestone_parts(recorded(RunFolder(run.folder)))
     yield from _subtasks(RunFolder(run.folder).evaluation / "details.json")
     yield page.heading("How it was made")
@@ -92,6 +98,16 @@ def _parts(run: Run) -> Iterator[page.Html]:
     origins = {key: run.summary[key] for key in _ORIGINS if run.summary.get(key)} | run.summary.get("versions", {})
     rows = [[key, as_text(value)] for key, value in origins.items()]
     yield page.folded("Data and versions", page.table(Table(["Key", "Value"], rows)))
+
+
+def _diet(run: Run, shares: list[str]) -> Iterator[page.Html]:
+    yield page.heading("What was seen when")
+    figures = {"Each source's share of the tokens": plots.stacked([run.curves[name] for name in shares])}
+    if _DIFFICULTY in run.curves:
+        figures["Mean difficulty"] = plots.curves([(plots.colour(2), run.curves[_DIFFICULTY])])
+    yield page.plots(figures)
+    yield page.legend({name.removeprefix(_SHARE): plots.colour(index) for index, name in enumerate(shares)})
+    yield page.paragraph("These are measured on the rows of the logged steps.")
 
 
 def _subtasks(path: Path) -> Iterator[page.Html]:

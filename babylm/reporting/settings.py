@@ -1,12 +1,13 @@
 """Finds what varies between runs, and groups the seeds of each setting."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from babylm.errors import UserError
+from babylm.errors import UserError, require
 from babylm.reporting.contents import configs_by_content
 from babylm.reporting.runs import LeftOut, Run, natural_order
 from babylm.training.run_folder import INCIDENTAL
@@ -14,6 +15,7 @@ from babylm.training.run_folder import INCIDENTAL
 _NO_SETTINGS = tuple(f"{key}." for key in ("seed", "hydra", *INCIDENTAL))
 # A change in one of these brings changes in any other group with it.
 _OVERLAYS = ("task", "experiment")
+_OF_OTHER_MODELS = ("init_from", "distill.teachers", "curriculum.model_path", "model.config", "tokenizer.path")
 
 Keys = dict[str, str]
 # From a group and its option to the values that their keys have unless the user sets them.
@@ -29,10 +31,24 @@ class Setting:
     # Every key that bears on the result.
     keys: Keys
     runs: list[Run]
+    # The user's own.
+    name: str | None = None
 
     @property
     def label(self) -> str:
+        return self.name or self.spelt_out
+
+    @property
+    def spelt_out(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.values.items()) or "all runs"
+
+    @property
+    def short_label(self) -> str:
+        """For a plot. The option of a group explains itself."""
+        shown = (
+            value if "." not in key and value.isidentifier() else f"{key}={value}" for key, value in self.values.items()
+        )
+        return self.name or " ".join(shown) or self.label
 
 
 def as_text(value: Any) -> str:
@@ -77,7 +93,7 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
         present = {key for run in runs for key in run.config if "seed" in key}
         ignored = {key for key in present if all(str(run.config.get(key, run.seed)) == run.seed for run in runs)}
     keys = [
-        {"task": run.summary.get("task", "text"), "experiment": "null", "callbacks": "none"}
+        {"task": run.summary.get("task", "text"), "experiment": "null", "callbacks": "none", "curriculum": "none"}
         | {
             key.removeprefix("choices."): as_text(value)
             for key, value in config.items()
@@ -86,12 +102,28 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
         for run, config in zip(runs, configs_by_content(runs), strict=True)
     ]
 
+    _without_own_seeds(keys, runs)
+
     def option(own: Keys, key: str) -> tuple[str, str | None]:
         return own["task"], own.get(key.partition(".")[0]) if "." in key else None
 
     # A key that a later version added is null by default, which is what the runs without it did.
     unset = {(key, option(own, key)) for own in keys for key, value in own.items() if value == "null"}
     return [{key: "null" for key, where in unset if where == option(own, key)} | own for own in keys]
+
+
+def _without_own_seeds(keys: list[Keys], runs: Sequence[Run]) -> None:
+    """A parent or teacher for each seed, as in init_from=first/seed-${seed}, is one setting."""
+    for key in _OF_OTHER_MODELS:
+        having = [
+            (own, rf"(?<!\d){re.escape(run.seed)}(?!\d)")
+            for own, run in zip(keys, runs, strict=True)
+            if own.get(key, "null") != "null"
+        ]
+        general = [re.sub(rf"(?s)(.*){seed}", r"\1${seed}", own[key]) for own, seed in having]
+        if len(set(general)) < len({own[key] for own, _ in having}) and all("${seed}" in path for path in general):
+            for (own, _), path in zip(having, general, strict=True):
+                own[key] = path
 
 
 def _varying(runs: list[Keys], defaults: Defaults) -> list[str]:
@@ -119,20 +151,43 @@ def _varying(runs: list[Keys], defaults: Defaults) -> list[str]:
     return sorted(filter(varies, every_key), key=lambda key: (key.count("."), key))
 
 
+def _fits(setting: Setting, term: str) -> bool:
+    """`term` is `key=value`, a bare value, or the name of the setting or of one of its runs."""
+    own = {name for run in setting.runs for name in (run.name, run.folder.name, str(run.folder))}
+    pairs = {f"{key}={value}" for key, value in setting.keys.items()}
+    # A path as the user wrote it, where the setting is named after another with that content.
+    paths = {(key, as_text(run.config.get(key))) for run in setting.runs for key in setting.values}
+    written = {name for key, path in paths if path != "null" for name in (path, f"{key}={path}")}
+    names = {setting.label, setting.spelt_out, *setting.values.values(), *own, *pairs, *written}
+    return bool({term, term.rstrip("/"), _with_plain_number(term)} & names)
+
+
+def with_names(
+    settings: Sequence[Setting], names: Mapping[str, str] | Sequence[str], others: Collection[str] = ()
+) -> list[Setting]:
+    """A list names them in order. A mapping names those that fit each key, or one of `others`."""
+    choices = "; ".join(setting.label for setting in settings)
+    if isinstance(names, Mapping):
+        for term in names:
+            known = term in others or any(_fits(setting, term) for setting in settings)
+            require(known, f"names: {term} fits no finished run. Name values of these settings: {choices}.")
+        given = [" ".join(name for term, name in names.items() if _fits(setting, term)) for setting in settings]
+    else:
+        require(len(names) == len(settings), f"names needs one for each of these settings, in order: {choices}.")
+        given = list(names)
+
+    def told_apart(setting: Setting, name: str) -> str:
+        twins = [other for other, own in zip(settings, given, strict=True) if own == name]
+        differing = [key for key, value in setting.values.items() if any(t.values.get(key) != value for t in twins)]
+        return " ".join([name, *(f"{key}={setting.values[key]}" for key in differing)])
+
+    return [replace(s, name=told_apart(s, name)) if name else s for s, name in zip(settings, given, strict=True)]
+
+
 def choose_baseline(settings: Sequence[Setting], wanted: Sequence[str]) -> Setting:
-    """The first setting that fits all terms: `key=value`, a bare value, or the name of one of its runs."""
-
-    def names(setting: Setting) -> set[str]:
-        own = {name for run in setting.runs for name in (run.name, run.folder.name, str(run.folder))}
-        pairs = {f"{key}={value}" for key, value in setting.keys.items()}
-        # A path as the user wrote it, where the setting is named after another with that content.
-        paths = {(key, as_text(run.config.get(key))) for run in setting.runs for key in setting.values}
-        written = {name for key, path in paths if path != "null" for name in (path, f"{key}={path}")}
-        return {setting.label, *setting.values.values(), *own, *pairs, *written}
-
-    spellings = [{term, term.rstrip("/"), _with_plain_number(term)} for term in wanted]
+    """The first setting that fits all terms."""
     for setting in settings:
-        if all(term & names(setting) for term in spellings):
+        if all(_fits(setting, term) for term in wanted):
             return setting
     raise UserError(
         f"baseline={','.join(wanted)} fits no finished run. Name values of one of these settings: "

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import nctdtr, stdtr, stdtrit
 
 ALPHA = 0.05
+_POWER = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,20 @@ def difference(values: Mapping[str, float], baseline: Mapping[str, float]) -> Di
         return Difference(Estimate(gap))
     freedom = sum(variances) ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, sides, strict=True))
     return Difference(estimate(gap, sum(variances), freedom))
+
+
+def seeds_needed(values: Mapping[str, float], baseline: Mapping[str, float], tests: int, most: int) -> int | None:
+    """The fewest at which the test has a power of 80% for the measured effect, as one of `tests` comparisons."""
+    found, seeds = difference(values, baseline), np.arange(2, most + 1)
+    if found.pairs:
+        samples, freedom = [[values[seed] - baseline[seed] for seed in values if seed in baseline]], seeds - 1
+    else:
+        samples, freedom = [list(values.values()), list(baseline.values())], 2 * seeds - 2
+    shift = abs(found.estimate.value) * np.sqrt(seeds / sum(np.var(sample, ddof=1) for sample in samples))
+    missed = nctdtr(freedom, shift, stdtrit(freedom, 1 - ALPHA / tests / 2))
+    # Far out in the tail, scipy gives NaN for what is next to nothing.
+    enough = seeds[~(missed > 1 - _POWER)]
+    return int(enough[0]) if len(enough) else None
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -6,12 +6,16 @@ from pathlib import Path
 
 from babylm.console import console, note, one_line, warn
 from babylm.errors import require
-from babylm.files import require_writable, write_text
-from babylm.reporting import sweep_tables
+from babylm.files import atomic_file, require_writable, write_text
+from babylm.reporting import page, sweep_tables
 from babylm.reporting.comparison import Comparison, compare
+from babylm.reporting.headline import headlines
 from babylm.reporting.items import ItemComparison, compare_items
+from babylm.reporting.paper_table import PaperTable, paper_table
 from babylm.reporting.runs import counted, find_runs, is_run_folder
-from babylm.reporting.settings import Defaults
+from babylm.reporting.scored_models import find_scored_models
+from babylm.reporting.settings import Defaults, with_names
+from babylm.reporting.sweep_figures import Plot, sweep_figures
 from babylm.reporting.sweep_page import sweep_page
 from babylm.reporting.tables import as_latex, as_markdown, markdown_text, show
 
@@ -22,11 +26,16 @@ def write_sweep_report(
     baseline: Sequence[str] = (),
     order: Mapping[str, Sequence[str]] | None = None,
     defaults: Defaults = lambda group, option: {},
+    *,
+    names: Mapping[str, str] | Sequence[str] | None = None,
+    models: Sequence[Path] = (),
+    metrics: Sequence[str] = (),
 ) -> Comparison:
     """Compare the runs under `folders`.
 
     baseline: values that name a setting. Among those that fit, it is the first by `order`.
     order: for some keys, their values in the order to show them in.
+    models: folders of `evaluate` and `submit`, for further rows. `metrics` are the table's columns.
     """
     require(folders, "runs is empty. Name the folder of a sweep.")
     for folder in folders:
@@ -48,19 +57,29 @@ def write_sweep_report(
             warn(one_line(f"Left out {run.name}, {run.reason}"))
     require(runs, f"runs={where} holds no finished run, only {counted(len(left_out), 'other')}.")
 
-    comparison = compare(runs, left_out, baseline, order, defaults)
+    scored = find_scored_models(models, folders)
+    others = {name for model in scored for name in (model.name, model.folder.name)}
+    comparison = compare(
+        runs, left_out, baseline, order, defaults, lambda found: with_names(found, names or {}, others)
+    )
+    paper = paper_table(comparison, scored, names if isinstance(names, Mapping) else {}, metrics)
+    first_lines, plots = list(headlines(comparison, paper.metrics if metrics else ())), sweep_figures(comparison)
     items, item_warnings = compare_items(comparison)
     comparison = replace(comparison, warnings=[*comparison.warnings, *item_warnings])
     title = f"Comparison of {', '.join(folder.resolve().name for folder in folders)}"
     table = sweep_tables.whole_table(comparison)
     remarks = [
         sweep_tables.overview(comparison),
+        *first_lines,
         *comparison.conclusions(),
         sweep_tables.method(comparison),
         *sweep_tables.notices(comparison),
     ]
     files = {
-        "report.html": sweep_page(title, comparison, items),
+        "report.html": page.document(title, sweep_page(comparison, first_lines, paper, plots, items)),
+        "table.md": as_markdown(paper.as_table()) + "".join(f"\n{markdown_text(text)}\n" for text in paper.notes),
+        "table.csv": paper.as_csv(),
+        "table.tex": as_latex(paper.as_table(), paper.notes),
         "results.csv": sweep_tables.results_csv(comparison),
         "results.md": as_markdown(table) + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks),
         "results.tex": as_latex(table, remarks),
@@ -68,14 +87,34 @@ def write_sweep_report(
     # An empty one replaces that of an earlier report.
     if items or (output_dir / "items.csv").exists():
         files["items.csv"] = sweep_tables.items_csv(items)
+    if any(each.sentences for each in items) or (output_dir / "sentences.csv").exists():
+        files["sentences.csv"] = sweep_tables.sentences_csv(items)
     for name, content in files.items():
         write_text(output_dir / name, content)
-    _print_report(comparison, items)
-    note(one_line(f"Wrote {output_dir / 'report.html'}, and beside it {', '.join(list(files)[1:])}."))
+    _write_figures(output_dir / "figures", plots)
+    _print_report(comparison, items, paper, first_lines)
+    beside = [*list(files)[1:], *["figures/"] * bool(plots)]
+    note(one_line(f"Wrote {output_dir / 'report.html'}, and beside it {', '.join(beside)}."))
     return comparison
 
 
-def _print_report(comparison: Comparison, items: Sequence[ItemComparison]) -> None:
+def _write_figures(folder: Path, plots: Sequence[Plot]) -> None:
+    """Those of an earlier report go, since they would pass for current. The user's own files stay."""
+    files = {f"{plot.name}.{kind}": content for plot in plots for kind, content in plot.drawn._asdict().items()}
+    index = folder / ".written"
+    earlier = index.read_text("utf-8").split() if index.exists() else []
+    for name, content in files.items():
+        with atomic_file(folder / name) as draft:
+            draft.write_bytes(content)
+    for name in set(earlier) - files.keys():
+        (folder / Path(name).name).unlink(missing_ok=True)
+    if files or earlier:
+        write_text(index, "\n".join(files))
+
+
+def _print_report(
+    comparison: Comparison, items: Sequence[ItemComparison], paper: PaperTable, first_lines: Sequence[str]
+) -> None:
     def title(text: str) -> None:
         console.print(f"\n{one_line(text)}", style="bold")
 
@@ -88,8 +127,11 @@ def _print_report(comparison: Comparison, items: Sequence[ItemComparison]) -> No
         title("Item by item")
         show(sweep_tables.items_table(items))
         console.print(f"\n{sweep_tables.ITEMS_NOTE}", style="dim")
+    title("Table")
+    show(paper.as_table())
+    console.print(f"\n{one_line(' '.join(paper.notes))}", style="dim")
     title("Verdict")
-    for conclusion in comparison.conclusions():
+    for conclusion in (*first_lines, *comparison.conclusions()):
         note(one_line(conclusion))
     for notice in sweep_tables.notices(comparison):
         warn(one_line(notice))

@@ -15,6 +15,7 @@ ITEMS_NOTE = (
     "An item is gained if more of the setting's seeds than of the baseline's get it right. These intervals "
     "are over items, for the models as trained: they leave out the noise between seeds, and are no verdict."
 )
+_SENTENCE_CHARS = 200
 _RESULT_COLUMNS = ("Setting", "Seeds", "Mean [95%]", "Difference [95%]", "Verdict")
 _TALLY_COLUMNS = ("Items", "Gained", "Lost", "Points [95%]")
 
@@ -83,6 +84,33 @@ def subtasks_table(comparison: ItemComparison) -> Table:
     ranked = sorted(comparison.subtasks.items(), key=lambda entry: -entry[1].difference.value)
     rows = [[name, *_tally_cells(tally)] for name, tally in ranked]
     return Table(("Subtask", *_TALLY_COLUMNS), rows, right=range(1, 5))
+
+
+def sentences_table(comparison: ItemComparison) -> Table:
+    def ending(text: str) -> str:
+        return text if len(text) <= _SENTENCE_CHARS else f"…{text[-_SENTENCE_CHARS:]}"
+
+    rows = [
+        [
+            item[2],
+            ending(right),
+            ending(wrong),
+            "{:.0%} → {:.0%}".format(*correct),
+            "{:+.2f} → {:+.2f}".format(*margins),
+        ]
+        for item, right, wrong, correct, margins in comparison.sentences
+    ]
+    return Table(("Subtask", "Right", "Wrong", "Seeds right", "Preference, nats"), rows, right=(3, 4))
+
+
+def sentences_csv(comparisons: Sequence[ItemComparison]) -> str:
+    header = ["setting", "task", "file", "line", "subtask", "right", "wrong", "baseline_correct", "correct"]
+    rows = (
+        [each.setting.label, each.task, *item[:3], right, wrong, *map(float, correct), *map(float, margins)]
+        for each in comparisons
+        for item, right, wrong, correct, margins in each.sentences
+    )
+    return as_csv([*header, "baseline_margin", "margin"], rows)
 
 
 def differing_keys(comparison: Comparison) -> Table:

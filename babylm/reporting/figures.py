@@ -1,0 +1,136 @@
+"""Figures for a paper: as wide as a column, with legends, and told apart by marker and line as well as by colour."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+
+from babylm.console import one_line
+from babylm.reporting.plots import STYLE, colour
+from babylm.reporting.statistics import Estimate
+
+# 7.7 cm, as in the ACL's template.
+_COLUMN_INCHES = 3.03
+_MARKERS = "os^Dv<>PX"
+_LINES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)), (0, (1, 3)))
+# Publishers refuse Type 3 fonts. A user's $ is no formula.
+_PAPER: dict[str, Any] = {"font.size": 8, "legend.fontsize": 7, "pdf.fonttype": 42, "text.parse_math": False}
+_LABEL_CHARS = 22
+_MOST_TICKS = 7
+
+
+class Drawn(NamedTuple):
+    svg: bytes
+    pdf: bytes
+
+
+class Line(NamedTuple):
+    """`style` chooses the colour, the marker and the dashes."""
+
+    style: int
+    label: str
+    points: Mapping[float, Estimate]
+
+
+def _drawn(draw: Callable[[Axes], None], height: float, legend: Sequence[str] = ()) -> Drawn:
+    columns = max(1, min(len(legend), 48 // (8 + max(map(len, legend), default=0))))
+    with matplotlib.rc_context(STYLE | _PAPER), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG leaves fonts to its viewer
+        labels = [_wrapped(label, 2 * _LABEL_CHARS) for label in legend]
+        below = 0.15 * -(-sum(label.count("\n") + 1 for label in labels) // columns)
+        figure = Figure(figsize=(_COLUMN_INCHES, height + below), layout="constrained")
+        axes = figure.add_subplot()
+        axes.set_axisbelow(True)
+        draw(axes)
+        if labels:
+            handles = axes.get_legend_handles_labels()[0]
+            figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        figure.set_layout_engine("none")
+        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return Drawn(svg.getvalue(), pdf.getvalue())
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(one_line(text), width, max_lines=3, placeholder="…")
+
+
+def _look(index: int, **changes: Any) -> dict[str, Any]:
+    marks = {"marker": _MARKERS[index % len(_MARKERS)], "linestyle": _LINES[index % len(_LINES)]}
+    return {"color": colour(index), "markersize": 3.5, "linewidth": 1.1} | marks | changes
+
+
+def _bounds(estimates: Sequence[Estimate]) -> tuple[list[float], list[float]]:
+    lows = [each.value if each.low is None else each.low for each in estimates]
+    return lows, [each.value if each.high is None else each.high for each in estimates]
+
+
+def intervals(rows: Mapping[int, tuple[str, Estimate, Sequence[float]]], axis: str, zero_line: bool = False) -> Drawn:
+    """For each setting, by its index: its name, an estimate with its interval, and single seeds below it."""
+    names = [_wrapped(name, _LABEL_CHARS) for name, _, _ in rows.values()]
+
+    def draw(axes: Axes) -> None:
+        for place, (index, (_, estimate, seeds)) in enumerate(rows.items()):
+            axes.hlines(place, *_bounds([estimate]), color=colour(index), linewidth=1.2)
+            axes.plot(estimate.value, place, **_look(index, markersize=5))
+            axes.plot(seeds, [place + 0.25] * len(seeds), "|", color=colour(index), markersize=4)
+        if zero_line:
+            axes.axvline(0, color=colour(0), linewidth=0.8, linestyle="--")
+        axes.set_yticks(range(len(rows)), names)
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        axes.grid(axis="x")
+        axes.set_xlabel(_wrapped(axis, 28))
+
+    return _drawn(draw, 0.7 + len(rows) * (0.13 + 0.13 * max(name.count("\n") + 1 for name in names)))
+
+
+def bands(lines: Sequence[Line], x_label: str, y_label: str) -> Drawn:
+    def draw(axes: Axes) -> None:
+        for index, _, points in lines:
+            estimates = list(points.values())
+            axes.fill_between(list(points), *_bounds(estimates), color=colour(index), alpha=0.15, linewidth=0)
+            look = _look(index, markevery=1 + len(points) // 8)
+            axes.plot(list(points), [each.value for each in estimates], label="line", **look)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        _label(axes, x_label, y_label)
+
+    return _drawn(draw, 2.0, [line.label for line in lines])
+
+
+def against_number(lines: Sequence[Line], best: tuple[float, float] | None, x_label: str, y_label: str) -> Drawn:
+    """`best` is the point to mark."""
+    xs = sorted({x for line in lines for x in line.points})
+
+    def draw(axes: Axes) -> None:
+        for index, label, points in lines:
+            look = _look(index, label="line" if label else None)
+            axes.plot(list(points), [each.value for each in points.values()], **look)
+            axes.vlines(list(points), *_bounds(list(points.values())), color=colour(index), linewidth=0.8)
+        if best:
+            axes.plot(*best, "o", markersize=11, markerfacecolor="none", color="black", label="line")
+        if xs[0] > 0 and xs[-1] >= 8 * xs[0]:
+            axes.set_xscale("log")
+        ticks = [xs[place] for place in np.unique(np.linspace(0, len(xs) - 1, _MOST_TICKS).round().astype(int))]
+        axes.set_xticks(ticks, [f"{x:.3g}" if x < 1000 else f"{x:.0f}" for x in ticks], rotation=30 * (len(ticks) > 4))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.margins(0.08)
+        _label(axes, x_label, y_label)
+
+    legend = [line.label for line in lines if line.label]
+    return _drawn(draw, 2.0, [*legend, *([f"best mean, at {best[0]:g}"] if best else [])])
+
+
+def _label(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.grid(axis="y")
+    axes.set_xlabel(_wrapped(x_label, 44))
+    axes.set_ylabel(_wrapped(y_label, 28))

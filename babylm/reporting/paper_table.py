@@ -1,0 +1,128 @@
+"""One table of settings by tasks."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from babylm.errors import require
+from babylm.evaluation.submission.official import AVERAGES
+from babylm.reporting.comparability import direction
+from babylm.reporting.comparison import Comparison, measured
+from babylm.reporting.scored_models import ScoredModel
+from babylm.reporting.statistics import Estimate
+from babylm.reporting.tables import Table
+from babylm.reporting.wording import number
+from babylm.spreadsheets import as_csv
+
+_LEADERBOARD = [f"eval/{name}" for name in (*AVERAGES["overall"], *AVERAGES)]
+
+
+class Cell(NamedTuple):
+    estimate: Estimate
+    # Whether it measures what the rest of its column does.
+    is_comparable: bool
+
+    @property
+    def half(self) -> float | None:
+        return None if self.estimate.high is None else self.estimate.high - self.estimate.value
+
+
+class Row(NamedTuple):
+    name: str
+    # None for a model from elsewhere.
+    seeds: int | None
+    cells: dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    metrics: list[str]
+    rows: list[Row]
+    notes: list[str]
+
+    def is_best(self, row: Row, metric: str) -> bool:
+        """As it is printed, so that equal figures are marked alike."""
+
+        def rank(cell: Cell) -> float:
+            return direction(metric) * float(number(metric, cell.estimate.value))
+
+        rivals = [cell for each in self.rows if (cell := each.cells.get(metric)) and cell.is_comparable]
+        own = row.cells.get(metric)
+        return bool(direction(metric) and len(rivals) > 1 and own in rivals and rank(own) == max(map(rank, rivals)))
+
+    def as_table(self) -> Table:
+        def text(metric: str, cell: Cell | None) -> str:
+            if cell is None:
+                return ""
+            spread = "" if cell.half is None else f" ± {number(metric, cell.half)}"
+            return number(metric, cell.estimate.value) + spread + "†" * (not cell.is_comparable)
+
+        header = ["Setting", "Seeds", *(metric.removeprefix("eval/") for metric in self.metrics)]
+        rows = [[r.name, str(r.seeds or ""), *(text(m, r.cells.get(m)) for m in self.metrics)] for r in self.rows]
+        bold = {
+            (i, j) for i, row in enumerate(self.rows) for j, m in enumerate(self.metrics, 2) if self.is_best(row, m)
+        }
+        return Table(header, rows, right=range(1, len(header)), bold=bold)
+
+    def as_csv(self) -> str:
+        def figures(row: Row, metric: str) -> list[object]:
+            if (cell := row.cells.get(metric)) is None:
+                return [None] * 3
+            mark = "best" if self.is_best(row, metric) else "" if cell.is_comparable else "not comparable"
+            return [cell.estimate.value, cell.half, mark]
+
+        header = ["setting", "seeds", *(m + ending for m in self.metrics for ending in ("", " interval", " mark"))]
+        return as_csv(header, ([r.name, r.seeds, *(x for m in self.metrics for x in figures(r, m))] for r in self.rows))
+
+
+def paper_table(
+    comparison: Comparison, models: Sequence[ScoredModel], names: Mapping[str, str], wanted: Sequence[str] = ()
+) -> PaperTable:
+    """`wanted` chooses and orders the columns."""
+    rows = [Row(setting.label, len(setting.runs), {}) for setting in comparison.settings]
+    notes = ["Mean ± half of the 95% interval over seeds. Bold is the best mean, which may be best by chance."]
+    # For each metric, what its column was measured on, and by which scorers.
+    sets: dict[str, str] = {}
+    for metric, results in comparison.by_metric.items():
+        comparable = comparison.comparable(metric)
+        for result in (result for result in results if result.mean):
+            assert result.mean
+            row = rows[comparison.settings.index(result.setting)]
+            row.cells[metric] = Cell(result.mean, result in comparable)
+            if len(result.by_seed) != row.seeds:
+                notes.append(f"{row.name} has {metric} for {len(result.by_seed)} of its seeds.")
+        if comparable and metric.startswith("eval/"):
+            scored = measured(metric, comparable[0].setting)[0].scored_on(metric.removeprefix("eval/"))
+            sets[metric] = scored.get("fingerprint", "")
+    alike = Counter(model.name for model in models)
+    for model in models:
+        name = model.name if alike[model.name] == 1 else f"{model.name} ({model.folder.name})"
+        rows.append(Row(names.get(model.folder.name) or names.get(model.name) or name, None, _cells(model, sets)))
+        notes += dict.fromkeys(f"{rows[-1].name}: {score.caveat}" for score in model.scores.values() if score.caveat)
+    table = PaperTable(_columns(rows, wanted), rows, notes)
+    if any(not row.cells[m].is_comparable for row in rows for m in table.metrics if m in row.cells):
+        notes.append("† is measured on other items, text or tokens than the rest of its column, and does not compare.")
+    notes += [f"{setting.name} is {setting.spelt_out}." for setting in comparison.settings if setting.name]
+    return table
+
+
+def _cells(model: ScoredModel, sets: dict[str, str]) -> dict[str, Cell]:
+    """A user's task is named after its folder, so it is found by its content. `sets` gains those that are new."""
+    cells = {}
+    for task, score in model.scores.items():
+        metric, part = f"eval/{task}", task.partition("/")[2]
+        same = [m for m, own in sets.items() if own == score.fingerprint and "".join(m.split("/")[2:]) == part]
+        metric = metric if metric in same or not same else same[0]
+        cells[metric] = Cell(Estimate(score.value), sets.setdefault(metric, score.fingerprint) == score.fingerprint)
+    return cells
+
+
+def _columns(rows: Sequence[Row], wanted: Sequence[str]) -> list[str]:
+    found = sorted({metric for row in rows for metric in row.cells})
+    for name in wanted:
+        require({name, f"eval/{name}"} & set(found), f"metrics: no run has {name}. Choose from: {', '.join(found)}.")
+    if wanted:
+        return [name if name in found else f"eval/{name}" for name in wanted]
+    ordered = [*(metric for metric in _LEADERBOARD if metric in found), *(m for m in found if m not in _LEADERBOARD)]
+    return [metric for metric in ordered if not metric.startswith("train/")] or ordered
