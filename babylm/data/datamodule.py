@@ -161,6 +161,7 @@ class TextDataModule(lightning.LightningDataModule):
             "tokenizer_commit": read_commit(prepared.tokenizer_folder),
             "data_commit": self.corpus.commit,
             "valid_words": words_of(self.corpus.valid),
+            "valid_is_sampled": len(self.validation_sample[1]) < len(self.validation_sample[0]),
             "valid_overlap": self.surveyed.line_overlap,
             "valid_passage_overlap": self.surveyed.passage_overlap,
             "unspaced_characters": self.surveyed.train_unspaced,

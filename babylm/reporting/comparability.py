@@ -109,6 +109,11 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         yield f"The runs differ in their data, which may explain any difference: {listing(_text)}."
     if varies(lambda run: run.summary.get("tokenizer_fingerprint")):
         yield "The runs differ in their tokenizer. Losses per token are compared only where it is the same."
+        if any(run.summary.get("valid_is_sampled") for run in runs):
+            yield (
+                "Each tokenizer reads another sample of the validation text, which moves valid/bits_per_byte alike for "
+                "all its seeds. To compare them on the same text, raise validation.max_tokens until it holds all."
+            )
     for key, unit, tolerance in (("steps", "steps", 0), ("words_seen", "words seen", _BUDGET_TOLERANCE)):
         amounts = [run.summary[key] for run in runs if is_finite(run.summary.get(key))]
         if amounts and max(amounts) > min(amounts) * (1 + tolerance):

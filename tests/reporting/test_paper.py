@@ -147,3 +147,12 @@ def test_a_teacher_for_each_seed_is_one_setting_and_teachers_for_all_seeds_are_o
         "distill.teachers=seed-1",
         "distill.teachers=seed-2",
     ]
+
+
+@pytest.mark.parametrize(("tokens", "sampled"), [(1500, True), (99_999, False)])
+def test_tokenizers_that_read_different_samples_of_the_validation_text_get_a_warning(lab, tokens, sampled):
+    runs = [
+        simulated(1, lab.data(f"tokenizer={kind}", f"validation.max_tokens={tokens}").facts(), {"note": kind})
+        for kind in ("bpe", "char")
+    ]
+    assert any("another sample" in warning for warning in compare(runs).warnings) == sampled
