@@ -19,7 +19,8 @@ from babylm.errors import UserError, require
 _FORMAT_VERSION = 1
 # The official files open each transcript, book and article with such a line.
 _HEADER = re.compile(r"= = = [^=].* = = =")
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+# Not 1,200, which may be either.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
 
 
 class Column(NamedTuple):
@@ -96,5 +97,5 @@ def _number(cell: object, place: str) -> float:
     except ValueError:
         value = math.nan
     shown = "nothing" if cell is None or not text else repr(text[:40])
-    require(math.isfinite(value), f"{place} has {shown} there. Each row with text needs a number.")
+    require(math.isfinite(value), f"{place} has {shown} there. Each row with text needs a number, such as 1200.5.")
     return value

@@ -37,7 +37,9 @@ def read_segmentations(path: Path, key: str, encoding: str | None = None, encodi
         elif found or unspelt or word.lower() not in ("word", "words"):
             unspelt.append(number)
     unusable.refuse()
-    require(found, f"{key}={path} has no row whose morphs spell its word. {_EXAMPLE}")
+    require(
+        any(cuts for _, cuts in found), f"{key}={path} has no row that cuts its first column into morphs. {_EXAMPLE}"
+    )
     if unspelt:
         caution(
             f"{key}: {len(unspelt):,} of {len(unspelt) + len(found):,} rows are left out, because their morphs do not "

@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from babylm.corpus.documents import Column
 from babylm.data.curriculum import Units
 from babylm.data.difficulties import Length, Rarity
 from babylm.errors import UserError
@@ -168,3 +169,11 @@ def test_a_mistake_is_named_before_a_tokenizer_is_trained(lab, numbered, tmp_pat
 def test_a_curriculum_that_would_order_nothing_is_refused(lab):
     with pytest.raises(UserError, match="nothing to order"):
         lab.data("curriculum=length", "curriculum.unit=document").batch_at(0, 9)
+
+
+def test_a_decimal_comma_is_read_unless_it_could_part_thousands(lab, tmp_path):
+    (file := tmp_path / "rows.csv").write_text("text;grade\nOne.;1,5\nTwo.;0,125\n")
+    assert lab.data(f"data.train={file}").prepared.train.column(Column("grade", "key")).tolist() == [1.5, 0.125]
+    file.write_text("text;grade\nOne.;1,5\nTwo.;1,200\n")
+    with pytest.raises(UserError, match="line 3 has '1,200'"):
+        lab.data(f"data.train={file}").prepared.train.column(Column("grade", "key"))

@@ -71,6 +71,9 @@ def test_a_row_without_morphs_is_refused_by_its_line(tmp_path):
     (tmp_path / "t").write_text("walked,walk ed\ncat\n")
     with pytest.raises(UserError, match="line 2 has no word and morphs"):
         read_segmentations(tmp_path / "t", "key")
+    (tmp_path / "t").write_text("walk ed,walked\ncat,cat\n")
+    with pytest.raises(UserError, match="no row that cuts its first column"):
+        read_segmentations(tmp_path / "t", "key")
 
 
 def test_prepare_prints_the_boundary_f1(lab, tmp_path):
