@@ -181,6 +181,13 @@ def test_a_faulty_file_is_refused_with_its_line(root, tmp_path, change, words):
         run(root, tmp_path, f"eval_data={path.parent}")
 
 
+def test_a_title_is_skipped_and_one_label_in_two_spellings_gets_a_warning(tmp_path, capsys):
+    rows = "".join(f"text {n},{'Bad.' if n == 4 else ['bad', 'good'][n % 2]}\n" for n in range(40))
+    (tmp_path / "own.csv").write_text(f"My reviews\n\ntext,label\n{rows}")
+    assert len(read_task("own", {"all": tmp_path / "own.csv"}, ReadOptions(), OwnTable()).train.labels) == 32
+    assert "'Bad.' and 'bad' are taken for different classes" in capsys.readouterr().err
+
+
 def test_too_few_rows_and_an_unseen_class_are_refused(root, tmp_path):
     write_rows(tmp_path / "mine/train.jsonl", glue_rows("rte", 20, 0))
     write_rows(tmp_path / "mine/dev.jsonl", glue_rows("rte", 3, 1))

@@ -1,6 +1,7 @@
 """Reads classification tasks: the challenge's (Super)GLUE files, and a user's own tables."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -183,8 +184,9 @@ def _own_rows(path: Path, columns: Sequence[str], label_column: str, options: Re
     return rows
 
 
-def _text_columns(path: Path, options: ReadOptions) -> Sequence[str]:
-    _, first = next(read_records(path, (), options), (0, {}))
+def _text_columns(path: Path, label_column: str, options: ReadOptions) -> Sequence[str]:
+    # With a column to look for, the reader finds the header below a title.
+    _, first = next(read_records(path, [label_column], options), (0, {}))
     require(first, f"{path} holds no rows.")
     names = {str(name).strip().lower() for name in first}
     found = next((columns for columns in _TEXT_COLUMNS if names.issuperset(columns)), ())
@@ -194,7 +196,7 @@ def _text_columns(path: Path, options: ReadOptions) -> Sequence[str]:
 
 def _read_own(name: str, files: dict[str, Path], options: ReadOptions, own: OwnTable) -> Classification:
     source = files.get("all") or files["train"]
-    columns = own.text_columns or _text_columns(source, options)
+    columns = own.text_columns or _text_columns(source, own.label_column, options)
     require(len(columns) <= 2, f"text_columns=[{','.join(columns)}]: a row has one text or two.")
     rows = {part: _own_rows(path, columns, own.label_column, options) for part, path in files.items()}
     held_out = ["valid", "test"] if "all" in rows else [] if "valid" in rows else ["valid"]
@@ -205,6 +207,11 @@ def _read_own(name: str, files: dict[str, Path], options: ReadOptions, own: OwnT
         len(classes) <= len(rows["train"]) / 2,
         f"{source}: {own.label_column} has {len(classes):,} values in {len(rows['train']):,} rows, so it is no class.",
     )
+    spellings = defaultdict(list)
+    for label in classes:
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
+    for alike in (labels for labels in spellings.values() if len(labels) > 1):
+        caution(f"{source}: {' and '.join(map(repr, alike))} are taken for different classes. Spell each one way.")
     require(own.metric != "f1" or len(classes) == 2, f"metric=f1 needs two classes, and {source} has {len(classes)}.")
     if held_out:
         # By their text, so that equal rows stay together and the order of the file does not matter.
