@@ -3,6 +3,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from babylm import load_config
 
@@ -18,10 +19,17 @@ def commands(page):
                 yield module.replace(".", "_"), shlex.split(arguments.replace(" ... ", " "), comments=True)
 
 
+def first_choice(override):
+    if override.is_sweep_override():
+        return f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
+    return override.input_line
+
+
 @pytest.mark.parametrize("name, arguments", [command for page in PAGES for command in commands(page)])
 def test_every_command_in_the_manual_names_settings_that_exist(name, arguments):
     if "-m" in arguments:
-        arguments = [argument.partition(",")[0] for argument in arguments if argument != "-m"]
+        parsed = OverridesParser.create().parse_overrides([argument for argument in arguments if argument != "-m"])
+        arguments = [first_choice(override) for override in parsed]
     assert load_config(name, arguments)  # raises for an unknown key or option
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from babylm.errors import UserError, require
 from babylm.models.base import BIDIRECTIONAL, CAUSAL, REPLACED_LABELS, Head, LanguageModel, check_sizes, halved_sizes
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
+from babylm.models.rotary import Rotary
 from babylm.tokenization.vocabulary import Vocabulary
 
 # The constructor gets those of these that it declares. `outputs` is vocab_size, or 2 for replaced token detection.
@@ -44,7 +45,8 @@ class Plain:
                 f"model.{key} is a {type(value).__name__}, which an export cannot store. "
                 "Use numbers, text, lists and dictionaries.",
             )
-        if sizes := self._usual_sizes():
+        # Another network may mean something else by these names, such as feed_forward=0 for none.
+        if issubclass(self.network, Rotary) and (sizes := self._usual_sizes()):
             check_sizes(self.settings.get("dropout") or 0, **sizes)
 
     def _setting(self, key: str) -> Any:
@@ -113,8 +115,9 @@ class Plain:
 
     def shrunk(self) -> "Plain":
         """Halves the usual sizes, or else `layers` alone."""
-        if sizes := self._usual_sizes():
-            return Plain(self.network, self.settings | halved_sizes(**sizes))
+        if (sizes := self._usual_sizes()) and sizes["heads"] > 0:
+            halved = {key: size for key, size in halved_sizes(**sizes).items() if sizes[key] > 0}
+            return Plain(self.network, self.settings | halved)
         fewer = {"layers": max(1, layers // 2)} if isinstance(layers := self._setting("layers"), int) else {}
         return Plain(self.network, self.settings | fewer)
 

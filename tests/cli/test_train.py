@@ -22,7 +22,8 @@ def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_pat
     scores, summary = column(read_metrics(folder), "eval/demo"), read_summary(folder)
     assert 40 < scores[0] < 60 and scores[-1] >= 90 and summary["amlm/updates"] >= 4
     assert {path.name for path in folder.iterdir() if not path.name.startswith(".")} == {
-        *("config.yaml", "metrics.jsonl", "summary.json", "checkpoints", "model", "evaluation", "report.html", "wandb")
+        *("config.yaml", "metrics.jsonl", "summary.json", "report.html"),
+        *("checkpoints", "model", "evaluation", "scores", "wandb"),
     }
     assert result.stderr == "" and re.search(rf"eval/demo +{scores[0]:.1f}% +{scores[-1]:.1f}%", result.stdout)
     assert summary["versions"]["torch"] and summary["data_fingerprint"] and "git_commit" in summary
@@ -119,11 +120,15 @@ def test_odd_corpora_train_without_validation_text(lab, tmp_path, text):
 def test_each_recipe_names_its_source_trains_and_keeps_the_limits_of_its_track(lab, tmp_path, recipe):
     assert re.search(r"# Source.*\n(#.*\n)*", (ROOT / f"conf/experiment/{recipe}.yaml").read_text())
     settings = [f"experiment={recipe}", "data.seq_len_schedule=[[8,0.5]]", "data.batch_size=16"]
+    if recipe == "multilingual":
+        for language, start in (("eng", 0), ("nld", 200), ("zho", 400)):
+            (tmp_path / f"{language}.txt").write_text("\n".join(lab.lines[start : start + 200]))
+        settings += [f"data.train={tmp_path}/*.txt", "data.valid=null", "data.valid_share=0.1", "data.max_words=2000"]
     module, rows = lab.fit(tmp_path, *settings)
     if recipe == "cpu_speedrun":  # it is of no track, and causal
         assert rows[-1]["valid/bits_per_byte"] < read_metrics(tmp_path)[0]["valid/bits_per_byte"]
         return
-    corpus = 100_000_000 if recipe == "strict" else 10_000_000
+    corpus = 100_000_000 if recipe in ("strict", "multilingual") else 10_000_000
     assert (module.data.budget.max_corpus_words, module.data.budget.max_words_seen) == (corpus, 10 * corpus)
     assert rows[-1]["valid/masked_loss"] < read_metrics(tmp_path)[0]["valid/masked_loss"]
 
@@ -186,5 +191,5 @@ def test_a_run_scores_its_chosen_tasks_as_the_evaluate_command_scores_its_export
 
 def test_help_lists_the_options_of_each_group_and_the_settings_of_those_chosen(tmp_path):
     plain, adaptive = (commands.call("babylm.train", "--help", *more, cwd=tmp_path) for more in ([], ["masking=amlm"]))
-    assert "\npacking: concat, sentence\n" in plain.succeeded().stdout
+    assert "\npacking: concat, documents, sentence\n" in plain.succeeded().stdout
     assert "amlm_lambda: 0.2" in adaptive.succeeded().stdout and "amlm_lambda" not in plain.stdout

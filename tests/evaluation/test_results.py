@@ -41,7 +41,7 @@ def test_the_files_hold_the_mean_over_subtasks_and_each_items_part_in_it(tmp_pat
     assert json.loads((tmp_path / "out/scores.json").read_text()) == {"mine": (100 + 25) / 2}
     last = json.loads((tmp_path / "out/items.jsonl").read_text().splitlines()[-1])
     place = {"task": "mine", "file": "b.jsonl", "line": 1, "subtask": "b"}
-    assert last == {**place, "log_probs": TIE, "correct": 0.5, "weight": 0.25}
+    assert last == {**place, "log_probs": TIE, "correct": 0.5, "weight": 0.25, "sentences": list(PAIRS[1])}
     details = json.loads((tmp_path / "out/details.json").read_text())["tasks"]["mine"]
     assert (details["folder"], details["fingerprint"], details["backend"]) == ("mine", task.fingerprint, "mlm")
     assert (details["ties"], details["subtasks"]["b"]["score"]) == (1, 25)

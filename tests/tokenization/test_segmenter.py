@@ -59,7 +59,7 @@ def test_a_letter_that_grows_when_lower_cased_does_not_shift_the_cuts():
 def test_a_lexicon_of_a_newer_format_is_refused(tmp_path):
     file = tmp_path / "morfessor.json"
     Segmenter(LEXICON).save(file)
-    file.write_text(json.dumps(json.loads(file.read_bytes()) | {"format_version": 2}))
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | {"format_version": 3}))
     with pytest.raises(ValueError, match="newer"):
         Segmenter.load(file)
 
