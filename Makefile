@@ -3,7 +3,7 @@ VENV ?= .venv
 COMPAT := .venv-compat
 BIN := $(VENV)/bin
 
-.PHONY: run test test-compat bench gpu-check
+.PHONY: run test test-slow test-compat bench gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python -m babylm.train masking=amlm objective=gpt_bert
@@ -12,7 +12,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy babylm
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -m slow
 
 test-compat: $(VENV)/.installed-dev $(COMPAT)/.installed
 	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat tests/tokenization/test_tokenizer.py

@@ -5,6 +5,7 @@ import json
 import socket
 
 import lightning
+import pytest
 import torch
 
 from babylm import load_config
@@ -114,6 +115,12 @@ def column(rows, name):
 
 def options(group):
     return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+
+
+def slow_but(cases, *quick):
+    """Parameters of a test, of which `make test` runs only the `quick` ones."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def two_ranks(lab, launcher, *settings, ranks=2):

@@ -118,6 +118,7 @@ for name, devices in [("one", "1"), ("two", "[0,1]")]:
 ]
 
 
+@pytest.mark.slow
 def test_a_notebooks_own_model_and_callback_run_on_one_device_and_on_two(lab, tmp_path):
     cells = [f"SETTINGS = {lab.settings('objective=clm', f'eval_data={lab.pairs}')}", *CELLS]
     notebook = f"""

@@ -5,17 +5,19 @@ from pathlib import Path
 import pytest
 
 from tests import commands
-from tests.lab import column, read_metrics, read_summary
+from tests.lab import column, read_metrics, read_summary, slow_but
 
-RECIPES = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "multirun/README.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "multirun/README.md").read_text(), re.DOTALL)
+RECIPES = {re.search(r"multirun/(\w+)", block)[1]: block for block in BLOCKS}
 
 
 def finished(folder):
     return sorted(path.parent.name for path in folder.glob("*/summary.json"))
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: re.search(r"multirun/(\w+)", recipe)[1])
-def test_each_recipe_of_the_readme_finishes_all_its_jobs(lab, tmp_path, recipe):
+@pytest.mark.parametrize("name", slow_but(RECIPES, "masking"))
+def test_each_recipe_of_the_readme_finishes_all_its_jobs(lab, tmp_path, name):
+    recipe = RECIPES[name]
     for line in recipe.replace("\\\n", "").splitlines():
         _, _, module, *arguments = shlex.split(line.replace("submitit_slurm", "submitit_local"))
         if module == "babylm.train":

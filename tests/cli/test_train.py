@@ -15,9 +15,15 @@ from tests.lab import column, options, read_metrics, read_summary
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_path):
+@pytest.mark.parametrize(
+    "sizes",
+    [["model.layers=2", "model.width=48", "model.feed_forward=96"], pytest.param([], marks=pytest.mark.slow)],
+    ids=["a smaller model", "as shipped"],
+)
+def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_path, sizes):
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "WANDB_MODE": "", "WANDB_API_KEY": "", "HOME": str(tmp_path)}
-    result = commands.run("babylm.train", "masking=amlm", "objective=gpt_bert", cwd=tmp_path, env=env).succeeded()
+    settings = ["masking=amlm", "objective=gpt_bert", *sizes]
+    result = commands.run("babylm.train", *settings, cwd=tmp_path, env=env).succeeded()
     (folder,) = (tmp_path / "outputs").iterdir()
     scores, summary = column(read_metrics(folder), "eval/demo"), read_summary(folder)
     assert 40 < scores[0] < 60 and scores[-1] >= 90 and summary["amlm/updates"] >= 4

@@ -13,6 +13,7 @@ from babylm.evaluation.subject import load_subject, locate
 from babylm.evaluation.suite import load_suite
 from babylm.models.cpu import tune_cpu
 from tests.evaluation.support import flat_scores, load
+from tests.lab import slow_but
 
 GPT2, DISTILBERT = "openai-community/gpt2", "distilbert/distilbert-base-uncased"
 
@@ -40,6 +41,13 @@ def compare(real_data, subjects, model, backend, folder, stride=1):
     return difference, evaluation.scores[task.name]
 
 
+@pytest.mark.parametrize("folder", ["blimp_fast", "supplement_fast", "entity_tracking_fast"])
+def test_gpt2_gets_the_official_values_on_every_tenth_row(real_data, subjects, folder):
+    difference, _ = compare(real_data, subjects, GPT2, "causal", folder, stride=10)
+    assert difference < 0.01
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "official"),
     [("blimp_fast", 79.60), ("supplement_fast", 58.33), ("entity_tracking_fast", 19.05)],
@@ -62,6 +70,7 @@ def test_distilgpt2_gets_the_official_reading_values_on_every_fortieth_word(real
         np.testing.assert_allclose(ours, official, rtol=0, atol=0.001)
 
 
-def test_distilbert_gets_the_official_values_on_every_tenth_row(real_data, subjects):
-    difference, _ = compare(real_data, subjects, DISTILBERT, "mlm", "blimp_fast", stride=10)
+@pytest.mark.parametrize("stride", slow_but([40, 10], 40))
+def test_distilbert_gets_the_official_values_on_a_sample_of_the_rows(real_data, subjects, stride):
+    difference, _ = compare(real_data, subjects, DISTILBERT, "mlm", "blimp_fast", stride)
     assert difference < 0.01

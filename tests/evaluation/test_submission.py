@@ -198,7 +198,9 @@ def test_the_runs_page_plots_each_task_against_the_words_seen(submitted):
     assert 'alt="blimp (blimp_fast, causal)"' in page and 'alt="reading (' in page and "eval/overall" in page
 
 
-def test_a_sweep_gets_a_verdict_on_overall(submitted, tmp_path):
+def test_a_sweep_gets_a_verdict_on_overall(submitted, tmp_path, monkeypatch):
+    # Drawing some seventy figures is not what this is about.
+    monkeypatch.setattr("babylm.reporting.sweep_report.sweep_figures", lambda comparison: [])
     for lr, gain in [(0.01, 0), (0.02, 5)]:
         for seed, noise in enumerate([0.0, 0.3, -0.2]):
             run = shutil.copytree(
@@ -270,6 +272,7 @@ def test_an_absent_set_is_named_and_gets_no_score_and_a_short_one_stays_out_of_t
     assert upload["ewok"] is upload["aoa"] is upload["fast_eval_results"]["blimp"][0] is None
 
 
+@pytest.mark.slow
 def test_after_a_kill_two_processes_finish_the_rest_with_the_results_of_one(foreign, tmp_path):
     call("babylm.submit", *foreign, "keep_short=true", "output_dir=one", cwd=tmp_path).succeeded()
     command = [*foreign, "keep_short=true", "output_dir=two"]

@@ -126,7 +126,9 @@ def test_a_narrow_win_among_many_comparisons_is_only_a_maybe():
     assert compare(narrow + others, order=ORDER).results[1].verdict.startswith("maybe better")
 
 
-@pytest.mark.parametrize(("others", "metrics", "first_seed"), [(1, 1, 0), (1, 1, 10), (2, 3, 0)])
+@pytest.mark.parametrize(
+    ("others", "metrics", "first_seed"), [(1, 1, 0), (1, 1, 10), pytest.param(2, 3, 0, marks=pytest.mark.slow)]
+)
 def test_without_a_true_difference_about_one_report_in_twenty_claims_one(others, metrics, first_seed):
     random, claims, trials = np.random.default_rng(0), 0, 1500
     for _ in range(trials):

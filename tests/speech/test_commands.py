@@ -188,6 +188,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, t
     assert metrics(tmp_path / "killed", "train/loss") == metrics(tmp_path / "whole", "train/loss")
 
 
+@pytest.mark.slow
 def test_two_processes_train_on_both_kinds_of_batch_as_one_process_does(toy, tmp_path):
     # Some speech batches have one row, so that a rank is left without any.
     keys = joint(toy, "data.max_tokens=100", "data.max_tokens_text=20", "data.batches_per_update=2")

@@ -89,6 +89,7 @@ def test_the_search_equals_the_packages_on_unseen_letters_and_long_words():
         assert search.cuts(word) == list(model.segmentation_to_splitloc(morphs)), word
 
 
+@pytest.mark.slow
 def test_model_and_cuts_equal_the_packages_on_every_word_type_of_the_real_corpus(real_data):
     folder = real_data / "babylm/train"
     words = cores((folder / "switchboard.train").read_text(encoding="utf-8"))[:2500]

@@ -6,7 +6,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
-from tests.lab import column, options, read_last, read_metrics, read_summary, two_ranks
+from tests.lab import column, options, read_last, read_metrics, read_summary, slow_but, two_ranks
 
 SETTINGS = ("model.dropout=0", "trainer.max_steps=30", "masking=amlm", "masking.amlm_update_interval=7")
 # Uneven shares of rows of uneven length: a mean of means would show.
@@ -33,7 +33,7 @@ def test_four_micro_batches_give_the_curves_of_one(lab, one_device, tmp_path):
     assert_same_curves(tmp_path, one_device)
 
 
-@pytest.mark.parametrize("objective", options("objective"))
+@pytest.mark.parametrize("objective", slow_but(options("objective"), "gpt_bert", "rtd"))
 def test_two_ranks_give_the_curves_and_scores_of_one(lab, tmp_path, objective):
     settings = (*SETTINGS, f"objective={objective}", "data.batch_size=7", f"eval_data={lab.pairs}")
     settings += ("objective.mix=rows", "objective.mntp_ratio=3") * (objective == "gpt_bert")
@@ -52,6 +52,7 @@ def test_a_rank_with_nothing_to_predict_or_validate_holds_nobody_up(lab, tmp_pat
     assert read_summary(tmp_path)["steps_without_targets"] > 0
 
 
+@pytest.mark.slow
 def test_two_nodes_prepare_an_empty_cache_once_and_give_the_curves_of_one_device(lab, one_device, tmp_path):
     nodes = two_ranks(lab, "nodes", *UNEVEN, f"cache_dir={tmp_path / 'cache'}", f"run_dir={tmp_path / 'run'}")
     output = "".join(node.succeeded().output for node in nodes)
@@ -78,6 +79,7 @@ def test_tasks_that_srun_spreads_oddly_are_refused(lab, tmp_path, variables, adv
     )
 
 
+@pytest.mark.slow
 def test_torchrun_gives_the_curves_of_one_device(lab, one_device, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     command = [*launcher, "--nproc-per-node=2", "-m", "babylm.train", *lab.settings(*UNEVEN, f"run_dir={tmp_path}")]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.lab import column, read_last, read_metrics, two_ranks, without_speed
+from tests.lab import column, read_last, read_metrics, slow_but, two_ranks, without_speed
 
 STEPS = 40
 # An epoch has about 30 steps, and checkpoints fall between the updates of AMLM.
@@ -89,7 +89,7 @@ def test_a_run_killed_while_preparing_training_saving_and_exporting_ends_as_if_u
     assert_same_run(folder, undisturbed)
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2", "SIGHUP"])
+@pytest.mark.parametrize("name", slow_but(["SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2", "SIGHUP"], "SIGTERM", "SIGINT"))
 def test_a_signal_saves_at_the_next_step_and_exits_with_its_status(train, undisturbed, tmp_path, name):
     stopped = train(tmp_path, KILL_AT="<masking>:3", KILL_WITH=name)
     assert stopped.status == 128 + getattr(signal, name) and "Traceback" not in stopped.output
@@ -98,6 +98,7 @@ def test_a_signal_saves_at_the_next_step_and_exits_with_its_status(train, undist
     assert_same_run(tmp_path, undisturbed)
 
 
+@pytest.mark.slow
 def test_two_devices_resume_exactly_after_a_kill_and_a_signal(lab, train, tmp_path):
     reference, folder, two = tmp_path / "reference", tmp_path / "run", "trainer.devices=2"
     for rank in two_ranks(lab, "srun", *train.settings, f"run_dir={reference}"):
