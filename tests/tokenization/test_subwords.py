@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from babylm.masking.noise import Noise
 from babylm.masking.whole_word import WholeWordMasker
 from babylm.objectives.base import Step
 from babylm.tokenization.segmentations import agreement, read_segmentations
+from babylm.tokenization.subwords import train_unigram
 from tests.commands import call
 
 ODD = "The <mask-like> café\tsold 42 猫s, didn't it?"
@@ -30,6 +32,14 @@ def test_it_loses_no_text_repeats_itself_and_transformers_gives_the_ids_of_train
     assert type(loaded.backend_tokenizer.model).__name__.lower() == option.replace("char", "bpe")
     again = lab.data(f"tokenizer={option}", f"cache_dir={tmp_path}").prepared
     assert again.tokenizer_fingerprint == data.prepared.tokenizer_fingerprint
+
+
+def test_unigram_keeps_the_most_frequent_words_of_real_text_whole(real_data):
+    counts = Counter((real_data / "babylm/train/cbt.train").read_text(encoding="utf-8").split()[:60_000])
+    tokenizer = train_unigram(counts, 1000)
+    frequent = [word for word, _ in counts.most_common(80) if word.isalpha()]
+    assert {"a", "from", "said"} < set(frequent) and tokenizer.get_vocab_size() == 1000
+    assert [word for word in frequent if len(tokenizer.encode(word).ids) > 1] == []
 
 
 def test_char_gives_each_character_one_token_and_wordpiece_takes_the_longest_match(lab, tmp_path):
