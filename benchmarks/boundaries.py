@@ -1,5 +1,6 @@
 """How well cuts agree with the morpheme boundaries of SIGMORPHON 2022, after training on the BabyLM sample."""
 
+import functools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -7,13 +8,18 @@ from pathlib import Path
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.tokenization.folder import read_parts
 from babylm.tokenization.recipes import Bpe, MorfessorBpe
-from babylm.tokenization.segmentations import agreement, read_segmentations, token_starts
+from babylm.tokenization.segmentations import Segmentation, agreement, read_segmentations, token_starts
 from babylm.tokenization.word_counts import TrainingText
 from benchmarks.harness import Figure, real_data, show
 
 
+@functools.cache
+def _reference() -> list[Segmentation]:
+    return read_segmentations(real_data() / "morphology/eng.tsv", "the reference")
+
+
 def _score(name: str, cuts: Callable[[str], Iterable[int]]) -> Figure:
-    found = agreement(read_segmentations(real_data() / "morphology/eng.tsv", "the reference"), cuts)
+    found = agreement(_reference(), cuts)
     return Figure(f"Boundary F1, {name}", 100 * found.f1, found.detail, unit="%")
 
 
