@@ -62,7 +62,8 @@ def _listed(value: str | list[str] | None) -> list[str]:
 def _default_options() -> dict[str, list[str]]:
     """Where no sweep gave an order, the baseline is what training does unless told otherwise."""
     entries = [entry for entry in read_yaml(CONF / "train.yaml")["defaults"] if isinstance(entry, dict)]
-    return {group: [as_text(option)] for entry in entries for group, option in entry.items()}
+    options = {group: [as_text(option)] for entry in entries for group, option in entry.items()}
+    return options | {key: ["null"] for key in ("init_from", "distill.teachers", "tail_average")}
 
 
 @functools.cache

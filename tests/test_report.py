@@ -6,8 +6,10 @@ import yaml
 from omegaconf import OmegaConf
 from scipy import stats
 
+from babylm import load_config
 from babylm.cli.command import CONF
 from babylm.errors import UserError
+from babylm.report import report
 from babylm.reporting.sweep_report import write_sweep_report
 from tests.commands import run
 from tests.reporting.pages import Page
@@ -76,6 +78,13 @@ def test_the_baseline_is_the_sweeps_first_value_unless_one_is_named(sweep, argum
     run("babylm.report", "runs=[sweep,sweep]", "output_dir=out", *arguments, cwd=sweep.parent).succeeded()
     assert rows(sweep.parent / "out" / "results.csv")[0]["masking"] == first
     assert not (sweep / "report.html").exists()
+
+
+@pytest.mark.parametrize("key, value", [("init_from", "first"), ("distill.teachers", "big"), ("tail_average", 0.2)])
+def test_without_a_sweep_the_plain_run_is_the_baseline(tmp_path, key, value):
+    save(tmp_path, *seeds([1], {key: value}), *seeds([2], {key: None}))
+    comparison = report(load_config("report", [f"runs={tmp_path}"]))
+    assert comparison.baseline.label == f"{key}=null"
 
 
 def test_a_key_set_by_hand_for_one_option_is_named_but_the_options_own_values_are_not(tmp_path):
