@@ -130,7 +130,7 @@ def against_number(lines: Sequence[Line], best: tuple[float, float] | None, x_la
 
 
 def _label(axes: Axes, x_label: str, y_label: str) -> None:
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")
     axes.set_xlabel(_wrapped(x_label, 44))
     axes.set_ylabel(_wrapped(y_label, 28))

@@ -9,6 +9,7 @@ from tests.lab import column, read_metrics, read_summary, slow_but
 
 BLOCKS = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "multirun/README.md").read_text(), re.DOTALL)
 RECIPES = {re.search(r"multirun/(\w+)", block)[1]: block for block in BLOCKS}
+del RECIPES["study"]  # it takes hours on real data; test_docs.py checks its settings
 
 
 def finished(folder):
