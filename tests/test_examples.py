@@ -125,6 +125,7 @@ def rates_and_figures(folder):
     return {rate: read_summary(run)["valid/bits_per_byte"] for rate, run in zip(rates, runs, strict=True)}
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_best_rate_that_it_tried_and_the_report_takes_its_folder(lab, tmp_path):
     settings = lab.settings("experiment=lr_search", "hydra.sweeper.n_trials=3", "run_dir=search")
     result = commands.call("babylm.train", *WITH_EXAMPLES, *settings, cwd=tmp_path).succeeded()
@@ -137,6 +138,7 @@ def test_the_search_finds_the_best_rate_that_it_tried_and_the_report_takes_its_f
     assert [setting.label for setting in comparison.settings] == [f"optimizer.lr={rate}" for rate in sorted(tried)]
 
 
+@pytest.mark.slow
 def test_the_command_lines_of_a_wandb_agent_log_its_metric_under_its_ids_in_one_folder(lab, tmp_path):
     sweep = yaml.safe_load((EXAMPLES / "wandb_sweep.yaml").read_text())
     (key,), metric = sweep["parameters"], sweep["metric"]["name"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests import commands
-from tests.lab import column, read_metrics, read_summary, slow_but
+from tests.lab import column, read_metrics, read_summary
 
 BLOCKS = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "multirun/README.md").read_text(), re.DOTALL)
 RECIPES = {re.search(r"multirun/(\w+)", block)[1]: block for block in BLOCKS}
@@ -16,7 +16,8 @@ def finished(folder):
     return sorted(path.parent.name for path in folder.glob("*/summary.json"))
 
 
-@pytest.mark.parametrize("name", slow_but(RECIPES, "masking"))
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
 def test_each_recipe_of_the_readme_finishes_all_its_jobs(lab, tmp_path, name):
     recipe = RECIPES[name]
     for line in recipe.replace("\\\n", "").splitlines():

@@ -167,6 +167,7 @@ def test_showing_the_config_prints_nothing_else(tmp_path):
     assert shown.startswith("seed: 0\n")
 
 
+@pytest.mark.slow
 def test_a_wheel_trains_in_any_folder(lab, tmp_path):
     pip = [sys.executable, "-m", "pip", "-q"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]

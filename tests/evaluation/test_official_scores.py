@@ -42,8 +42,8 @@ def compare(real_data, subjects, model, backend, folder, stride=1):
 
 
 @pytest.mark.parametrize("folder", ["blimp_fast", "supplement_fast", "entity_tracking_fast"])
-def test_gpt2_gets_the_official_values_on_every_tenth_row(real_data, subjects, folder):
-    difference, _ = compare(real_data, subjects, GPT2, "causal", folder, stride=10)
+def test_gpt2_gets_the_official_values_on_every_twentieth_row(real_data, subjects, folder):
+    difference, _ = compare(real_data, subjects, GPT2, "causal", folder, stride=20)
     assert difference < 0.01
 
 

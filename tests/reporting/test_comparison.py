@@ -127,7 +127,8 @@ def test_a_narrow_win_among_many_comparisons_is_only_a_maybe():
 
 
 @pytest.mark.parametrize(
-    ("others", "metrics", "first_seed"), [(1, 1, 0), (1, 1, 10), pytest.param(2, 3, 0, marks=pytest.mark.slow)]
+    ("others", "metrics", "first_seed"),
+    [(1, 1, 0), pytest.param(1, 1, 10, marks=pytest.mark.slow), pytest.param(2, 3, 0, marks=pytest.mark.slow)],
 )
 def test_without_a_true_difference_about_one_report_in_twenty_claims_one(others, metrics, first_seed):
     random, claims, trials = np.random.default_rng(0), 0, 1500

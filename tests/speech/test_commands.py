@@ -163,6 +163,7 @@ def test_bad_data_is_named_before_a_run_starts(toy, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [[TRAIN], [TRANSCRIBE, "model_path=a", "input=b", "output_dir=c"]])
+@pytest.mark.slow
 def test_without_the_extra_the_commands_say_what_to_install(tmp_path, arguments):
     write_lines(tmp_path / "jiwer.py", ["raise ModuleNotFoundError('jiwer')"])
     run(*arguments, cwd=tmp_path).refused("jiwer", "babylm[speech]")

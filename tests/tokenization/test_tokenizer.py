@@ -158,6 +158,7 @@ json.dump(results, open("results.json", "w"))
 @pytest.mark.parametrize(
     "python", [sys.executable, os.environ.get("BABYLM_COMPAT_PYTHON")], ids=["installed", "compat"]
 )
+@pytest.mark.slow
 def test_a_process_without_babylm_or_morfessor_gets_the_same_ids_and_offsets(tokenizers, tmp_path, python):
     if not python:
         pytest.skip("BABYLM_COMPAT_PYTHON is not set")

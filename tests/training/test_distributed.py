@@ -33,7 +33,7 @@ def test_four_micro_batches_give_the_curves_of_one(lab, one_device, tmp_path):
     assert_same_curves(tmp_path, one_device)
 
 
-@pytest.mark.parametrize("objective", slow_but(options("objective"), "gpt_bert", "rtd"))
+@pytest.mark.parametrize("objective", slow_but(options("objective"), "gpt_bert"))
 def test_two_ranks_give_the_curves_and_scores_of_one(lab, tmp_path, objective):
     settings = (*SETTINGS, f"objective={objective}", "data.batch_size=7", f"eval_data={lab.pairs}")
     settings += ("objective.mix=rows", "objective.mntp_ratio=3") * (objective == "gpt_bert")
@@ -60,6 +60,7 @@ def test_two_nodes_prepare_an_empty_cache_once_and_give_the_curves_of_one_device
     assert_same_curves(tmp_path / "run", one_device)
 
 
+@pytest.mark.slow
 def test_srun_with_four_tasks_gives_the_curves_of_one_device(lab, one_device, tmp_path):
     output = "".join(
         rank.succeeded().stdout for rank in two_ranks(lab, "srun", *UNEVEN, f"run_dir={tmp_path}", ranks=4)

@@ -31,6 +31,7 @@ as_on_a_gpu = LambdaCallback(
     # Rotary has two kinds of block, and a graph for each kind of attention: more than Dynamo's usual limit.
     [("tiny", [1] * 4 + [2] * 4 + [3] * 4), ("rotary_tiny", [2, 4, 4, 4, 6, 8, 8, 8, 10, 12, 12, 12])],
 )
+@pytest.mark.slow
 def test_equal_blocks_share_one_unbroken_graph_for_each_shape_whatever_the_mask_rate(lab, tmp_path, model, expected):
     graphs, seen = [], []
     settings = [f"model={model}", "model.layers=4", "objective.mntp_ratio=1", "trainer.compile=true", *QUIET]

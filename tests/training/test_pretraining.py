@@ -26,8 +26,14 @@ def flat_weights(module):
     return torch.nn.utils.parameters_to_vector(module.model.parameters()).detach().clone()
 
 
-@pytest.mark.parametrize("objective", options("objective"))
-@pytest.mark.parametrize("masking", options("masking"))
+@pytest.mark.parametrize(
+    "masking, objective",
+    [
+        pytest.param(masking, objective, marks=() if masking == "amlm" or objective == "mlm" else pytest.mark.slow)
+        for masking in options("masking")
+        for objective in options("objective")
+    ],
+)
 def test_every_masking_trains_with_every_objective(lab, tmp_path, capsys, masking, objective):
     adaptive, masks = masking.startswith("amlm"), objective not in ("clm", "mtp")
     settings = [f"masking={masking}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]

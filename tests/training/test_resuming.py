@@ -89,7 +89,7 @@ def test_a_run_killed_while_preparing_training_saving_and_exporting_ends_as_if_u
     assert_same_run(folder, undisturbed)
 
 
-@pytest.mark.parametrize("name", slow_but(["SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2", "SIGHUP"], "SIGTERM", "SIGINT"))
+@pytest.mark.parametrize("name", slow_but(["SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2", "SIGHUP"], "SIGTERM"))
 def test_a_signal_saves_at_the_next_step_and_exits_with_its_status(train, undisturbed, tmp_path, name):
     stopped = train(tmp_path, KILL_AT="<masking>:3", KILL_WITH=name)
     assert stopped.status == 128 + getattr(signal, name) and "Traceback" not in stopped.output

@@ -34,6 +34,7 @@ def test_the_flat_schedule_follows_its_formula(lab, tmp_path, warmup, cooldown, 
     assert column(rows, "train/lr") == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_export_is_the_mean_of_the_tail_also_after_a_pause_in_it_and_on_two_ranks(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("babylm.training.callbacks.exporting._MILLION", 100)
     seen = []
