@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
 test-compat: $(VENV)/.installed-dev $(COMPAT)/.installed
 	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat tests/tokenization/test_tokenizer.py

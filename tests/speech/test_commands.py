@@ -169,6 +169,7 @@ def test_without_the_extra_the_commands_say_what_to_install(tmp_path, arguments)
     run(*arguments, cwd=tmp_path).refused("jiwer", "babylm[speech]")
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, transcribe):
     keys = joint(toy, "trainer.max_steps=60", "checkpoint.every_steps=7", "trainer.log_every_n_steps=1")
     keys += ["data.batch_size=8", "data.sampling_alpha=0.5", "data.text_sample_ratio=0.5"]

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from babylm.errors import UserError
 from babylm.training.schedule import Schedule
-from tests.lab import column, options, read_last, read_metrics, read_summary
+from tests.lab import column, options, read_last, read_metrics, read_summary, slow_but
 
 CAUSAL_MODELS, MASKED_MODELS = ["gpt2", "llama"], ["deberta"]
 MASKED_OBJECTIVES = ["amlm", "mlm", "mntp", "rtd"]
@@ -49,7 +49,7 @@ def test_every_masking_trains_with_every_objective(lab, tmp_path, capsys, maskin
 
 
 @pytest.mark.parametrize("objective", options("objective"))
-@pytest.mark.parametrize("model", CAUSAL_MODELS + MASKED_MODELS)
+@pytest.mark.parametrize("model", slow_but(CAUSAL_MODELS + MASKED_MODELS, "gpt2", "deberta"))
 def test_a_model_trains_with_the_objectives_that_fit_and_is_refused_with_the_rest(lab, tmp_path, model, objective):
     fitting = ["clm", "mtp"] if model in CAUSAL_MODELS else MASKED_OBJECTIVES
     settings = [f"model={model}", f"objective={objective}", "optimizer=adamw", "optimizer.lr=0.02"]

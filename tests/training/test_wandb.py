@@ -221,7 +221,12 @@ def server(request):
 
 @pytest.mark.parametrize(
     "server, key, mode",
-    [("refusing", "", ""), ("refusing", "", "online"), ("refusing", "x" * 40, ""), ("silent", "x" * 40, "")],
+    [
+        ("refusing", "", ""),
+        ("refusing", "x" * 40, ""),
+        pytest.param("refusing", "", "online", marks=pytest.mark.slow),
+        pytest.param("silent", "x" * 40, "", marks=pytest.mark.slow),
+    ],
     indirect=["server"],
 )
 def test_no_account_a_wrong_key_and_a_dead_server_all_end_in_an_offline_run(lab, tmp_path, server, key, mode):
