@@ -196,6 +196,7 @@ def test_the_demo_brings_validation_text_and_pairs_unless_train_replaces_it(load
 
 
 @pytest.mark.parametrize("name", ["babylm/raw/childes_2024.txt", "books/children.txt.xz", "multilingual/zho.txt"])
+@pytest.mark.slow
 def test_real_text_keeps_every_word(name, load, real_data):
     content = (real_data / name).read_bytes()
     expected = len((lzma.decompress(content) if name.endswith("xz") else content).decode().split())

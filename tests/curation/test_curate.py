@@ -109,6 +109,7 @@ def test_every_file_has_the_rows_of_a_row_by_row_reading(seeds, job, tokenizer, 
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "distilbert/distilbert-base-uncased"])
+@pytest.mark.slow
 def test_real_rows_and_tokenizers_agree_with_the_row_by_row_reading(name, job, real_data):
     lines = (real_data / "openorca" / "rows.jsonl").read_bytes().splitlines()
     rows = [{**json.loads(line), "id": f"{['niv', 'flan'][n % 2]}.{n}"} for n, line in enumerate(lines)]

@@ -109,6 +109,7 @@ def test_an_unusual_corpus_decodes_from_its_store_and_holds_no_special_id(tmp_pa
 
 
 @pytest.mark.parametrize("letters", ["ascii", "unicode"])
+@pytest.mark.slow
 def test_real_text_gets_the_ids_that_the_loaded_tokenizer_gives(tmp_path, real_data, letters):
     files = [*(real_data / "multilingual").iterdir(), real_data / "babylm/raw/childes_2024.txt"]
     texts = [unicodedata.normalize("NFC", file.read_text(encoding="utf-8")) for file in sorted(files)]

@@ -71,6 +71,7 @@ def test_the_amlm_objective_masks_adaptively_unless_told_otherwise(lab, tmp_path
 
 
 @pytest.mark.parametrize("masking", ["standard", "amlm"])
+@pytest.mark.slow
 def test_the_realised_rate_follows_its_schedule_with_and_without_loader_workers(lab, tmp_path, masking):
     settings = [f"masking={masking}", "objective=mlm", "data.batch_size=128", "trainer.max_steps=21"]
     settings += ["masking.mask_ratio=0.6", "masking.mask_ratio_end=0.1"]
