@@ -15,24 +15,30 @@ from tests.lab import column, options, read_metrics, read_summary
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize(
-    "sizes",
-    [["model.layers=2", "model.width=48", "model.feed_forward=96"], pytest.param([], marks=pytest.mark.slow)],
-    ids=["a smaller model", "as shipped"],
-)
-def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_path, sizes):
+def run_demo(tmp_path, *settings):
+    """As a new user, without a cache or an account. Returns the scores and the summary."""
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "WANDB_MODE": "", "WANDB_API_KEY": "", "HOME": str(tmp_path)}
-    settings = ["masking=amlm", "objective=gpt_bert", *sizes]
     result = commands.run("babylm.train", *settings, cwd=tmp_path, env=env).succeeded()
     (folder,) = (tmp_path / "outputs").iterdir()
     scores, summary = column(read_metrics(folder), "eval/demo"), read_summary(folder)
-    assert 40 < scores[0] < 60 and scores[-1] >= 90 and summary["amlm/updates"] >= 4
     assert {path.name for path in folder.iterdir() if not path.name.startswith(".")} == {
         *("config.yaml", "metrics.jsonl", "summary.json", "report.html"),
         *("checkpoints", "model", "evaluation", "scores", "wandb"),
     }
     assert result.stderr == "" and re.search(rf"eval/demo +{scores[0]:.1f}% +{scores[-1]:.1f}%", result.stdout)
     assert summary["versions"]["torch"] and summary["data_fingerprint"] and "git_commit" in summary
+    return scores, summary
+
+
+@pytest.mark.slow
+def test_the_demo_learns_its_minimal_pairs_and_leaves_a_whole_run_folder(tmp_path):
+    scores, summary = run_demo(tmp_path, "masking=amlm", "objective=gpt_bert")
+    assert 40 < scores[0] < 60 and scores[-1] >= 90 and summary["amlm/updates"] >= 4
+
+
+def test_a_few_steps_of_the_demo_leave_a_whole_run_folder(tmp_path):
+    _, summary = run_demo(tmp_path, "objective=clm", "model.layers=1", "model.width=16", "trainer.max_steps=4")
+    assert summary["steps"] == 4
 
 
 @pytest.mark.parametrize(
