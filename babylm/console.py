@@ -2,9 +2,11 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -27,6 +29,14 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Text with control characters and the undecodable bytes of file names spelt out."""
     return re.sub(r"[\n\t]", " ", printable(text)).encode(errors="backslashreplace").decode()
+
+
+def as_argument(key: str, path: Path) -> str:
+    """`key=path`, quoted for Hydra and for the shell."""
+    text = printable(str(path))
+    if not re.fullmatch(r"[A-Za-z0-9_./-]+", text):
+        text = '"' + text.replace('"', '\\"').replace("${", "\\${") + '"'
+    return shlex.quote(f"{key}={text}")
 
 
 def duration(seconds: float) -> str:

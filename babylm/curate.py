@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 
 def read_settings(config: DictConfig) -> "CurationSettings":
     from babylm.config.building import build, checked, convert, plain
+    from babylm.config.upgrade import upgrade
     from babylm.curation.settings import CurationSettings
     from babylm.curation.templates import Templates
 
-    values = plain(config)
+    values = upgrade(plain(config))
     convert(values.pop("seqlen_limit"), int, "seqlen_limit")
     for key in ("dataset_pq_path", "export_dir"):
         values[key] = Path(convert(values[key], str, key)).expanduser()

@@ -16,15 +16,17 @@ def prepare(config: DictConfig) -> "Prepared":
     from babylm.config.building import convert, plain
     from babylm.config.data import build_data_module, build_tasks
     from babylm.config.unread import name_unread_keys
+    from babylm.config.upgrade import upgrade
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
     from babylm.evaluation.tasks import Task
     from babylm.tokenization.segmentations import agreement, read_segmentations, token_starts
 
     name_unread_keys(config, "prepare")
-    data = build_data_module(config)
+    settings = upgrade(plain(config))
+    data = build_data_module(settings)
     # Read first, so that a mistake in them does not wait for Morfessor.
-    tasks = [task for task in build_tasks(plain(config), data) if isinstance(task, Task)]
+    tasks = [task for task in build_tasks(settings, data) if isinstance(task, Task)]
     gold_file = convert(config.get("gold_morphemes"), Path | None, "gold_morphemes")
     gold = gold_file and read_segmentations(
         gold_file.expanduser(), "gold_morphemes", data.text.encoding, "data.encoding"

@@ -13,6 +13,7 @@ from babylm.cli.command import command, library_call
 from babylm.cli.sweeps import asked_of_sweep
 from babylm.config import CONF
 from babylm.config.building import checked
+from babylm.config.upgrade import upgrade
 from babylm.console import warn
 from babylm.errors import UserError
 from babylm.files import read_yaml
@@ -52,6 +53,7 @@ def _report(
         names={as_text(term): name for term, name in names.items()} if isinstance(names, dict) else names,
         models=[Path(folder).expanduser() for folder in _listed(models)],
         metrics=_listed(metrics),
+        upgrade=upgrade,
     )
 
 

@@ -1,6 +1,7 @@
 """One attempt at a run: its resolved settings and its folder."""
 
 import copy
+import inspect
 import itertools
 import os
 import tempfile
@@ -13,17 +14,15 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from babylm.config import CONF
-from babylm.config.building import convert, plain
+from babylm.config.building import convert, plain, target_of
 from babylm.config.composing import chosen_options
 from babylm.config.errors import describe
 from babylm.config.unread import name_unread_keys
+from babylm.config.upgrade import added_keys, upgrade
 from babylm.console import is_first_rank, keeping_cautions, note, warn
 from babylm.errors import UserError, require
 from babylm.files import read_yaml, require_writable, write_text
 from babylm.training.run_folder import FolderTakenError, Result, RunFolder
-
-# A config that was stored before these keys existed, or that hydra.compose made, may lack them.
-_OPTIONAL: dict[str, Any] = {"sweep": None, "callbacks": {}, "optimized_metric": None}
 
 
 @contextmanager
@@ -42,14 +41,16 @@ def attempt(
         stack.enter_context(keeping_cautions())
         only_tried = convert(config.get("check", False), bool, "check") or config["trainer"].get("fast_dev_run")
         path = stack.enter_context(tempfile.TemporaryDirectory()) if only_tried else config["run_dir"]
-        folder = RunFolder(_new_folder() if path is None else Path(str(path)).expanduser())
+        folder = RunFolder(_new_folder() if path is None else Path(str(path)).expanduser(), upgrade)
         settings = _resolved(config, folder.path)
         try:
-            settings = complete(settings)
+            # Once more, for what it takes from a parent's files.
+            settings = upgrade(complete(settings))
+            begun = folder.own_config() if folder.config.exists() else None
+            _spare_own_classes(settings, begun)
             folder.check(settings)
-            # A run reads its files by the rules that it began under. The first release's have no number.
-            begun = folder.read_config() if folder.config.exists() else settings
-            settings["data"] = settings["data"] | {"rules": begun["data"].get("rules", 1)}
+            # A run reads its files by the rules that it began under.
+            settings["data"]["rules"] = (begun or settings)["data"]["rules"]
             if not folder.is_finished:
                 require_writable(folder.path, "run_dir")
                 if isinstance(config, DictConfig):
@@ -98,8 +99,30 @@ def _resolved(config: DictConfig | Mapping[str, Any], run_dir: Path) -> dict[str
             if "hydra" in config:
                 config.choices = chosen_options(config.pop("hydra"))
     settings = plain(config) | {"run_dir": str(run_dir)}
-    settings |= {key: default for key, default in _OPTIONAL.items() if key not in settings}
-    return settings | {"choices": settings.get("choices") or _nearest_options(settings)}
+    choices = settings.pop("choices", None)
+    return upgrade(settings | {"choices": choices or _nearest_options(upgrade(settings))})
+
+
+def _spare_own_classes(settings: dict[str, Any], begun: dict[str, Any] | None) -> None:
+    """Under `model=rotary_tiny model._target_=mine.Net`, a user's class is handed the keys that ours has gained.
+
+    Those that change nothing are removed, if the run began without them or the class does not take them.
+    """
+    for group, option in settings["choices"].items():
+        section, file = settings.get(group), CONF / group / f"{option}.yaml"
+        ours = read_yaml(file).get("_target_") if file.is_file() else None
+        if not ours or not isinstance(section, dict) or section.get("_target_") == ours:
+            continue
+        for key, value in added_keys(ours).items():
+            if key in section and section[key] == value:
+                is_wanted = key in (begun.get(group) or ()) if begun else _takes(target_of(section, group), key)
+                if not is_wanted:
+                    del section[key]
+
+
+def _takes(factory: Callable[..., Any], key: str) -> bool:
+    parameters = inspect.signature(factory).parameters
+    return key in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def _nearest_options(settings: dict[str, Any]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat
 from babylm.cache import fingerprint
 from babylm.config import CONF
 from babylm.config.building import checked, convert
+from babylm.config.upgrade import earliest_form
 from babylm.console import caution, note
 from babylm.data.datamodule import TextDataModule
 from babylm.data.preparation import text_fingerprint
@@ -47,6 +48,10 @@ def _parent(settings: dict[str, Any]) -> Relative | None:
     return None if path is None else Relative("init_from", path, _trusts(settings))
 
 
+def _recipe(settings: dict[str, Any]) -> str:
+    return recipe_fingerprint(earliest_form(settings)["tokenizer"])
+
+
 def with_parents_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The parent's tokenizer and architecture in place of the defaults, so that config.yaml says what is trained."""
     if (parent := _parent(settings)) is None:
@@ -57,7 +62,7 @@ def with_parents_settings(settings: dict[str, Any]) -> dict[str, Any]:
     # The parent's own recipe stands for its tokenizer too: on other text it would give other ids.
     recipes = {stage.tokenizer for stage in parent.history if stage.role == "weights"}
     is_given = "path" in settings["tokenizer"]
-    if not is_given and recipe_fingerprint(settings["tokenizer"]) in {recipe_fingerprint(usual["tokenizer"]), *recipes}:
+    if not is_given and _recipe(settings) in {_recipe(usual), *recipes}:
         taken["tokenizer"] = read_yaml(CONF / "tokenizer/pretrained.yaml") | {"path": str(parent.location.source)}
     dropout = {"dropout": settings["model"].get("dropout")}
     if settings["model"] == usual["model"] | dropout:
@@ -80,9 +85,9 @@ def build_inheritance(
     sharing_ids = [parent, *relatives] if parent else relatives
     _require_same_ids(sharing_ids, data)
     own = Stage(
-        fingerprint(decisive(settings)),
+        fingerprint(decisive(earliest_form(settings))),
         words_seen=0,
-        tokenizer=recipe_fingerprint(settings["tokenizer"]),
+        tokenizer=_recipe(settings),
         foreign_tokenizer=isinstance(data.tokenizer, Pretrained) and not sharing_ids,
         attention=tuple(sorted(objective.attention)),
     )

@@ -23,7 +23,7 @@ _WORDS_ROW = re.compile(r"^\| Words seen \| ([\d,]+) \|", re.MULTILINE)
 
 
 def recipe_fingerprint(tokenizer: dict[str, Any]) -> str:
-    """Of the section `tokenizer`. A key that a later version added is null by default."""
+    """Of the section `tokenizer`. A key that is null counts as unset."""
     return fingerprint({key: value for key, value in tokenizer.items() if value is not None})
 
 
@@ -96,6 +96,7 @@ class Relative:
         row = _WORDS_ROW.search(card) if "babylm_backend" in self.config else None
         words = int(row[1].replace(",", "")) if row else None
         if run := run_of(self.location):
+            # As stored, not upgraded: the runs that descend from it have recorded this id.
             settings, summary = run.read_config(), run.read_summary() if run.is_finished else {}
             corpus: Any = {key: summary.get(key) for key in ("corpus_words", "text_fingerprint")}
             return Stage(fingerprint(settings), words, tokenizer=recipe_fingerprint(settings["tokenizer"]), **corpus)

@@ -1,13 +1,10 @@
 """How a run begins and ends in the terminal."""
 
-import re
-import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from babylm.console import cautions, console, note, printable
+from babylm.console import as_argument, cautions, console, note, printable
 from babylm.reporting.run_page import write_run_report
 from babylm.training.run_folder import RunFolder
 
@@ -71,19 +68,11 @@ def _figure(name: str, value: float | None) -> str:
 
 def _next_command(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> str:
     if config["sweep"]:
-        return f"python -m babylm.report {_argument('runs', folder.path.parent)}"
+        return f"python -m babylm.report {as_argument('runs', folder.path.parent)}"
     if "evaluation" not in summary:
-        return f"python -m babylm.evaluate {_argument('model_path', folder.path)} eval_data=babylm"
+        return f"python -m babylm.evaluate {as_argument('model_path', folder.path)} eval_data=babylm"
     if config["eval_data"] is None:
         return "python -m babylm.train -m masking=standard,amlm seed=1,2,3 run_dir=multirun/first"
     if folder.milestones.is_dir():
-        return f"python -m babylm.submit {_argument('model_path', folder.path)} check=true"
-    return f"python -m babylm.export {_argument('checkpoint', folder.path)} output_dir=my-model"
-
-
-def _argument(key: str, path: Path) -> str:
-    """`key=path`, quoted for Hydra and for the shell."""
-    text = printable(str(path))
-    if not re.fullmatch(r"[A-Za-z0-9_./-]+", text):
-        text = '"' + text.replace('"', '\\"').replace("${", "\\${") + '"'
-    return shlex.quote(f"{key}={text}")
+        return f"python -m babylm.submit {as_argument('model_path', folder.path)} check=true"
+    return f"python -m babylm.export {as_argument('checkpoint', folder.path)} output_dir=my-model"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from babylm.errors import UserError
-from babylm.training.run_folder import NewerFormatError, RunFolder
+from babylm.training.run_folder import NewerFormatError, RunFolder, Upgrade
 from babylm.trees import flatten
 
 
@@ -92,7 +92,7 @@ def is_run_folder(path: Path) -> bool:
     return any(file.is_file() for file in (folder.summary, folder.config, folder.error))
 
 
-def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
+def find_runs(roots: Sequence[Path], upgrade: Upgrade = dict) -> tuple[list[Run], list[LeftOut]]:
     """The finished runs at any depth under the folders, and the other runs with what is wrong with them."""
     runs, left_out = [], []
     visited: set[Path] = set()
@@ -100,7 +100,7 @@ def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
         for folder in _run_folders(root, visited):
             name = str(folder if len(roots) > 1 or folder == root else folder.relative_to(root))
             try:
-                runs.append(_read_run(name, RunFolder(folder)))
+                runs.append(_read_run(name, RunFolder(folder, upgrade)))
             except NewerFormatError:
                 raise
             except UserError as error:

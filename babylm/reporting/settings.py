@@ -93,7 +93,7 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
         present = {key for run in runs for key in run.config if "seed" in key}
         ignored = {key for key in present if all(str(run.config.get(key, run.seed)) == run.seed for run in runs)}
     keys = [
-        {"task": run.summary.get("task", "text"), "experiment": "null", "callbacks": "none", "curriculum": "none"}
+        {"task": run.summary.get("task", "text"), "experiment": "null"}
         | {
             key.removeprefix("choices."): as_text(value)
             for key, value in config.items()
@@ -107,7 +107,7 @@ def _result_keys(runs: Sequence[Run]) -> list[Keys]:
     def option(own: Keys, key: str) -> tuple[str, str | None]:
         return own["task"], own.get(key.partition(".")[0]) if "." in key else None
 
-    # A key that a later version added is null by default, which is what the runs without it did.
+    # Null and unset are the same, as for a key that a user's own class has gained.
     unset = {(key, option(own, key)) for own in keys for key, value in own.items() if value == "null"}
     return [{key: "null" for key, where in unset if where == option(own, key)} | own for own in keys]
 

@@ -18,6 +18,7 @@ from babylm.reporting.settings import Defaults, with_names
 from babylm.reporting.sweep_figures import Plot, sweep_figures
 from babylm.reporting.sweep_page import sweep_page
 from babylm.reporting.tables import as_latex, as_markdown, markdown_text, show
+from babylm.training.run_folder import Upgrade
 
 
 def write_sweep_report(
@@ -30,6 +31,7 @@ def write_sweep_report(
     names: Mapping[str, str] | Sequence[str] | None = None,
     models: Sequence[Path] = (),
     metrics: Sequence[str] = (),
+    upgrade: Upgrade = dict,
 ) -> Comparison:
     """Compare the runs under `folders`.
 
@@ -49,7 +51,7 @@ def write_sweep_report(
     )
     require_writable(output_dir, "output_dir")
 
-    runs, left_out = find_runs(folders)
+    runs, left_out = find_runs(folders, upgrade)
     where = ", ".join(map(str, folders))
     require(runs or left_out, f"runs={where} holds no run: no folder in it has a config.yaml or a summary.json.")
     if not runs:

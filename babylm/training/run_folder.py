@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from babylm.console import warn
+from babylm.console import as_argument, warn
 from babylm.errors import UserError, require
 from babylm.files import read_json, read_yaml, remove_drafts, write_json, write_text
 from babylm.trees import flatten
 
 _FORMAT_VERSION = 1
+# From a stored config to today's. It lies in config/, above these packages, so the commands hand it down.
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 # These say where and how a run is computed or watched, not what it computes.
 INCIDENTAL = (
     *(
@@ -74,8 +77,11 @@ def _require_free(condition: object, message: str) -> None:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    """Without `upgrade` its config is read as it was stored, which does for showing it but not for comparing."""
+
+    def __init__(self, path: Path, upgrade: Upgrade = dict) -> None:
         self.path = path
+        self._upgrade = upgrade
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.jsonl"
         self.summary = path / "summary.json"
@@ -99,19 +105,21 @@ class RunFolder:
                 _require_free(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
             return
         ignored = INCIDENTAL if self.is_finished else INCIDENTAL + _MOVABLE
-        before, now = flatten(self._own_config()), flatten(config)
+        before, now = flatten(self.own_config()), flatten(config)
         changes = [
             f"{key}: {before.get(key, 'unset')} -> {now.get(key, 'unset')}"
             for key in sorted(before.keys() | now.keys())
             if before.get(key) != now.get(key) and not any(f"{key}.".startswith(f"{k}.") for k in ignored)
         ]
-        _require_free(
-            not changes,
-            f"{self.path} holds a run with other settings ({'; '.join(changes)}). "
-            "Go back to them, or choose another run_dir.",
-        )
+        advice = "Go back to them, or choose another run_dir."
+        if not self.is_finished:
+            # A recipe may have changed under the same command.
+            stored = f"--config-dir {shlex.quote(str(self.path))} --config-name config"
+            advice += f" To continue it as it began, give only: {stored} {as_argument('run_dir', self.path)}"
+        _require_free(not changes, f"{self.path} holds a run with other settings ({'; '.join(changes)}). {advice}")
 
-    def _own_config(self) -> dict[str, Any]:
+    def own_config(self) -> dict[str, Any]:
+        """As `read_config`, but refuses a file that no run wrote."""
         try:
             stored = self.read_config()
         except NewerFormatError:
@@ -144,7 +152,7 @@ class RunFolder:
             lock.release()
 
     def read_config(self) -> dict[str, Any]:
-        return of_known_format(read_yaml(self.config), self.config)
+        return self._upgrade(of_known_format(read_yaml(self.config), self.config))
 
     def read_summary(self) -> dict[str, Any]:
         summary = read_json(self.summary)
