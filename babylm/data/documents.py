@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,27 +12,44 @@ from babylm.data.store import TokenStore
 
 @dataclass(frozen=True)
 class DocumentPacking:
-    """`isolate` keeps attention inside each document. `shuffle` orders and cuts them anew in each epoch."""
+    """`isolate` keeps attention inside each document. `shuffle` orders and cuts them anew in each epoch.
+
+    With `line_starts`, each line opens with the start token too, but keeps its place in its document.
+    """
 
     blank_lines: bool = False
     isolate: bool = False
     shuffle: bool = False
+    line_starts: bool = False
     fills_rows = True
 
     def rows(self, store: TokenStore, seq_len: int, keep_rest: bool = False) -> Rows:
-        bounds = np.append(store.line_starts[store.document_lines(self.blank_lines)], len(store.tokens))
-        return _cut(store, bounds[:-1], np.diff(bounds), seq_len, not keep_rest, self.shuffle and not keep_rest)
+        firsts = store.line_starts[store.document_lines(self.blank_lines)]
+        bounds = np.unique(store.line_starts) if self.line_starts else np.append(firsts, len(store.tokens))
+        documents = (
+            np.searchsorted(firsts, bounds[:-1], side="right") - 1 if self.line_starts else np.arange(len(firsts))
+        )
+        pieces = _Pieces(bounds[:-1], np.diff(bounds), documents)
+        return _cut(store, pieces, seq_len, not keep_rest, self.shuffle and not keep_rest)
+
+
+class _Pieces(NamedTuple):
+    """The stretches of the store that follow a marker: documents, or their lines."""
+
+    firsts: np.ndarray  # where each begins in the store
+    sizes: np.ndarray
+    documents: np.ndarray  # the number of the document that it is or is in
 
 
 @dataclass(frozen=True)
 class _DocumentRows(Rows):
-    """`starts` are offsets into a stream in which each document follows a marker.
+    """`starts` are offsets into a stream in which each piece follows a marker.
 
     A row that has too little text is filled with markers, which are never targets. So it needs no padding mask.
     """
 
-    firsts: np.ndarray  # where each document begins in the store
-    markers: np.ndarray  # where its marker is in the stream, and at last the stream's length
+    pieces: _Pieces
+    markers: np.ndarray  # where each one's marker is in the stream, and at last the stream's length
     seq_len: int
     fills: bool
     shuffles: bool
@@ -42,12 +60,12 @@ class _DocumentRows(Rows):
 
     def places(self, row_ids: np.ndarray) -> np.ndarray:
         offsets = super().places(row_ids)
-        places, is_marker = _locate(offsets, self.firsts, self.markers)
+        places, is_marker = _locate(offsets, self.pieces.firsts, self.markers)
         return np.where((offsets < 0) | is_marker | (row_ids[:, None] < 0), -1, places)
 
     @cached_property
     def middles(self) -> np.ndarray:
-        return _locate(self.starts + self.lengths // 2, self.firsts, self.markers)[0]
+        return _locate(self.starts + self.lengths // 2, self.pieces.firsts, self.markers)[0]
 
     @cached_property
     def per_source(self) -> np.ndarray:
@@ -57,10 +75,11 @@ class _DocumentRows(Rows):
         if not self.shuffles:
             return self
         # A source's documents stay together, so that a row belongs to one source and can be given its weight.
-        sources = rng.permutation(len(self.store.sources))[self.store.source_at(self.firsts)]
-        order = np.lexsort((rng.random(len(sources)), sources))
-        sizes, lead = np.diff(self.markers) - 1, int(rng.integers(self.seq_len - 1))
-        return _cut(self.store, self.firsts[order], sizes[order], self.seq_len, True, True, lead)
+        firsts, _, documents = self.pieces
+        sources = rng.permutation(len(self.store.sources))[self.store.source_at(firsts)]
+        order = np.lexsort((rng.random(documents.max() + 1)[documents], sources))
+        lead = int(rng.integers(self.seq_len - 1))
+        return _cut(self.store, _Pieces(*(values[order] for values in self.pieces)), self.seq_len, True, True, lead)
 
 
 def _locate(offsets: np.ndarray, firsts: np.ndarray, markers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,16 +90,15 @@ def _locate(offsets: np.ndarray, firsts: np.ndarray, markers: np.ndarray) -> tup
     return firsts[documents] + np.maximum(inside - 1, 0), inside == 0
 
 
-def _cut(
-    store: TokenStore, firsts: np.ndarray, sizes: np.ndarray, seq_len: int, fills: bool, shuffles: bool, lead: int = 0
-) -> Rows:
+def _cut(store: TokenStore, pieces: _Pieces, seq_len: int, fills: bool, shuffles: bool, lead: int = 0) -> Rows:
     """The first row is shorter by `lead`, which moves every cut. The number of rows does not depend on it."""
-    markers, length = np.append(0, np.cumsum(sizes + 1)), seq_len - 1
+    firsts, markers, length = pieces.firsts, np.append(0, np.cumsum(pieces.sizes + 1)), seq_len - 1
     count = -(-(markers[-1] + shuffles * (length - 1)) // length)
     cuts = (np.arange(count + 1) * length - lead).clip(0, markers[-1])
     # The row's own start token stands for a marker that would come first.
     starts = cuts[:-1] + np.isin(cuts[:-1], markers[:-1])
     lengths = np.maximum(cuts[1:] - starts, 0)
     order = np.argsort(store.source_at(_locate(starts + lengths // 2, firsts, markers)[0]), kind="stable")
-    losses = f"{len(firsts):,} document{'s' * (len(firsts) != 1)}, no token dropped"
-    return _DocumentRows(store, starts[order], lengths[order], True, losses, firsts, markers, seq_len, fills, shuffles)
+    documents = pieces.documents.max(initial=-1) + 1
+    losses = f"{documents:,} document{'s' * int(documents != 1)}, no token dropped"
+    return _DocumentRows(store, starts[order], lengths[order], True, losses, pieces, markers, seq_len, fills, shuffles)

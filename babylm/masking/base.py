@@ -32,7 +32,7 @@ class Masker(ABC):
         return noise("corruption")
 
     def highest_share(self, rate: float) -> float:
-        """The highest share of a batch that it chooses on average. A GPU reserves room for that many."""
+        """The highest share of a batch that it chooses on average. A compiled step has room for that many."""
         return rate
 
 

@@ -6,14 +6,26 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from babylm.models.base import LanguageModel, is_altered
 from babylm.models.cheap_dropout import CheapDropout
+from babylm.models.fast_ops import select
 from babylm.models.shared_ops import padding_last
+from babylm.models.tensors import Inputs, States
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+
+def whole_pass(pretrained: "PreTrainedModel", body: nn.Module, positions: Tensor | None, **arguments: Any) -> States:
+    """Takes no shortcut: the head runs everywhere, and the vectors are what `body` is seen to return."""
+    outputs: list[Any] = []
+    with body.register_forward_hook(lambda _, __, output: outputs.append(output[0])):
+        logits = pretrained(**arguments).logits
+    is_shown = len(outputs) == 1 and isinstance(outputs[0], Tensor) and outputs[0].shape[:-1] == logits.shape[:-1]
+    vectors = select(outputs[0], positions).flatten(0, -2) if is_shown else None
+    return States(vectors, select(logits, positions).flatten(0, -2))
 
 
 class Adapter(LanguageModel):
@@ -32,13 +44,8 @@ class Adapter(LanguageModel):
         config = self.pretrained.config.get_text_config()
         return getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", None)
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None,
-        causal: bool | Tensor,
-        positions: Tensor | None,
-    ) -> Tensor:
+    def encode(self, inputs: Inputs) -> States:
+        input_ids, attention_mask, causal, positions, *_ = inputs
         assert isinstance(causal, Tensor) or causal == self.causal, "this model has one kind of attention"
         if positions is None:
             positions = torch.arange(input_ids.numel(), device=input_ids.device)
@@ -49,33 +56,30 @@ class Adapter(LanguageModel):
                 # transformers warns when it finds the padding id without a mask.
                 input_ids = torch.where(attention_mask == 0, input_ids[:, :1], input_ids)
         # Causal attention never reaches padding that comes last, and is faster without a mask.
-        inputs = {"input_ids": input_ids, "attention_mask": None if self.causal else attention_mask}
+        arguments = {"input_ids": input_ids, "attention_mask": None if self.causal else attention_mask, **self._options}
         body = self._body()
         if not self.narrows or is_altered(self.pretrained):
+            vectors, logits = whole_pass(self.pretrained, body, positions, **arguments)
+            return States(vectors if vectors is not None and vectors.shape[1] == self.width else None, logits)
 
-            def offer(module: Any, arguments: Any, output: Any) -> None:
-                if isinstance(output[0], Tensor) and output[0].shape == (*input_ids.shape, self.width):
-                    self.offer_hidden(output[0].flatten(0, 1)[positions])
-
-            with body.register_forward_hook(offer):
-                return self.pretrained(**inputs, **self._options).logits.flatten(0, 1)[positions]
-
+        read: list[Tensor] = []
         run = self._compiled if self.training and self._compiled else type(body).forward
         eager = self.training and self._compiled is None
 
         def narrowed(*args: Any, **kwargs: Any) -> Any:
             with CheapDropout() if eager and input_ids.device.type == "cpu" else nullcontext():
                 output = run(body, *args, **kwargs)
-            output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, positions)[None]
-            self.offer_hidden(output.last_hidden_state[0])
+            read.append(select(output.last_hidden_state, positions))
+            output.last_hidden_state = read[-1][None]
             return output
 
         # Architectures spell their heads differently, so the model runs its own, on what the body returns.
         body.forward = narrowed
         try:
-            return self.pretrained(**inputs, **self._options).logits[0]
+            logits = self.pretrained(**arguments).logits[0]
         finally:
             del body.forward
+        return States(read[0] if len(read) == 1 else None, logits)
 
     def compile_body(self) -> None:
         self._compiled = torch.compile(type(self._body()).forward, dynamic=False)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from babylm.errors import require
 from babylm.models.isolation import piece_by_piece
+from babylm.models.tensors import Inputs, States
 from babylm.tokenization.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -23,10 +24,15 @@ _STOCK_PACKAGES = frozenset({"babylm", "torch", "transformers", "transformers_mo
 
 
 class LanguageModel(nn.Module, ABC):
-    """Wraps `pretrained`, the transformers model that is exported."""
+    """Wraps `pretrained`, the transformers model that is exported. Its logits are `head(hidden(inputs))`.
 
-    _offered: list[Tensor | None] | None = None
+    An architecture gives `encode` and, if its head can run by itself, `predict`.
+    """
+
+    _encoded: list[States] | None = None
     _marker: int | None = None
+    # Whether a long run on a CPU is known to be faster compiled.
+    gains_from_compiling_on_cpu = False
 
     def __init__(self, pretrained: "PreTrainedModel") -> None:
         super().__init__()
@@ -34,64 +40,69 @@ class LanguageModel(nn.Module, ABC):
 
     @property
     def width(self) -> int | None:
-        """The size of the hidden states that `with_hidden` gives; None if it gives none."""
+        """The size of the vectors that `hidden` gives; None if it gives none."""
         return None
 
+    @property
+    def masks_documents(self) -> bool:
+        """Whether `encode` heeds `documents`. If not, each document is passed to it as a row of its own."""
+        return False
+
     @abstractmethod
+    def encode(self, inputs: Inputs) -> States:
+        """Run the network up to its head, or through it if the two cannot be parted."""
+
+    def predict(self, vectors: Tensor) -> Tensor:
+        """The head alone, for the states to which `encode` added no logits."""
+        raise NotImplementedError
+
+    def hidden(self, inputs: Inputs) -> States:
+        """What the head reads at `inputs.positions`."""
+        if self._marker is None:
+            return self._through_overrides(inputs)
+        inputs = inputs._replace(documents=(inputs.ids == self._marker).cumsum(dim=1))
+        return (
+            self._through_overrides(inputs) if self.masks_documents else piece_by_piece(self._through_overrides, inputs)
+        )
+
+    def head(self, states: States) -> Tensor:
+        """Logits [n, vocabulary], or [n, 2] from the head "replaced"."""
+        if states.logits is not None:
+            return states.logits
+        assert states.vectors is not None
+        return self.predict(states.vectors)
+
+    def __call__(
+        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
+    ) -> Tensor:
+        return self.head(self.hidden(Inputs(input_ids, attention_mask, causal, positions)))
+
     def forward(
         self,
         input_ids: Tensor,
         attention_mask: Tensor | None,
         causal: bool | Tensor,
         positions: Tensor | None,
+        documents: Tensor | None = None,
     ) -> Tensor:
-        """Return logits [n, vocabulary], or [n, 2] from the head "replaced".
+        """The logits. It runs only where a user has overridden or hooked it."""
+        states = self.encode(Inputs(input_ids, attention_mask, causal, positions, documents))
+        if self._encoded is not None:
+            self._encoded.append(states)
+        return self.head(states)
 
-        input_ids: int64 [rows, length].
-        attention_mask: bool [rows, length], false at padding; None if there is none.
-        causal: for the whole batch, or bool [rows].
-        positions: int64 [n], indices into the flattened batch; None for all. The head sees only these.
-        """
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*args, **kwargs) if self._marker is None else self._isolated(*args, **kwargs)
-
-    @property
-    def masks_documents(self) -> bool:
-        """Whether `forward` takes `documents` too. If not, each document is passed to it as a row of its own."""
-        return False
-
-    def _isolated(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
-    ) -> Tensor:
-        assert self._marker is not None
-        inputs, documents = (input_ids, attention_mask, causal, positions), (input_ids == self._marker).cumsum(dim=1)
-        if self.masks_documents:
-            return super().__call__(*inputs, documents=documents)
-        offered = self._offered
-        with isolating(self, None):
-            logits, hidden = piece_by_piece(self.with_hidden, *inputs, documents)
-        self._offered = offered
-        self.offer_hidden(hidden)
-        return logits
-
-    def with_hidden(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """The logits of `forward`, and the last hidden states [n, width] that it offered for the same positions."""
-        offered: list[Tensor | None] = []
-        self._offered = offered
+    def _through_overrides(self, inputs: Inputs) -> States:
+        if getattr(self.forward, "__func__", None) is LanguageModel.forward and not has_hooks(self):
+            return self.encode(inputs)
+        encoded: list[States] = []
+        self._encoded = encoded
         try:
-            logits = self(input_ids, attention_mask, causal, positions)
+            documents: Any = {} if inputs.documents is None else {"documents": inputs.documents}
+            logits = super().__call__(inputs.ids, inputs.attention_mask, inputs.causal, inputs.positions, **documents)
         finally:
-            self._offered = None
-        hidden = offered[0] if len(offered) == 1 else None
-        return logits, hidden if hidden is not None and len(hidden) == len(logits) else None
-
-    def offer_hidden(self, hidden: Tensor | None) -> None:
-        """For `forward` to call with what its head reads. This way `with_hidden` passes by no override."""
-        if self._offered is not None:
-            self._offered.append(hidden)
+            self._encoded = None
+        vectors = encoded[0].vectors if len(encoded) == 1 else None
+        return States(vectors if vectors is not None and len(vectors) == len(logits) else None, logits)
 
     def start_from_counts(self, counts: Tensor) -> None:
         """Called on a new model with each token's count in the training text."""
@@ -130,11 +141,19 @@ class Architecture(Protocol):
         """A smaller one of the same kind: the generator of replaced token detection."""
 
 
+def is_stock(part: object) -> bool:
+    """Whether its class is ours or a library's, and not the user's."""
+    return type(part).__module__.partition(".")[0] in _STOCK_PACKAGES
+
+
 def is_altered(model: nn.Module) -> bool:
     """Whether the user's code runs in `model`. A shortcut that suits the stock classes may then pass it by."""
-    return any(
-        type(module).__module__.partition(".")[0] not in _STOCK_PACKAGES or "forward" in vars(module)
-        for module in model.modules()
+    return any(not is_stock(module) or "forward" in vars(module) for module in model.modules())
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     )
 
 

@@ -1,69 +1,80 @@
-"""Compiles a model, with CUDA graphs where they are safe, and goes on without whichever fails."""
+"""Compiles the parts of a step, and goes on without compiling if that fails."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from babylm.console import warn
 from babylm.errors import UserError
 from babylm.models.base import LanguageModel
+from babylm.models.probing import one_line
 
-T = TypeVar("T", bound=Sequence[Any])
+T = TypeVar("T")
 
 # Dynamo's own 8 are too few for three row lengths, two kinds of attention and two kinds of block.
 _VARIANTS = 64
-# Atomic sums in bfloat16 differ a little from pass to pass. A stale tensor differs altogether.
-_TOLERANCE = 0.1
+# Operations in a run. A CPU takes five minutes or more for them, and compiling about one.
+_LONG_RUN = 1e14
 _chosen_caches: set[str] = set()
+
+
+def gains_on_cpu(model: nn.Module, tokens: int) -> bool:
+    """Whether training on so many tokens is faster compiled, and there is a C++ compiler to do it."""
+    networks = [part for part in model.modules() if isinstance(part, LanguageModel)]
+    is_long = 6 * tokens * sum(weight.numel() for weight in model.parameters()) >= _LONG_RUN
+    has_compiler = any(map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++", "cl"]))
+    return is_long and has_compiler and all(network.gains_from_compiling_on_cpu for network in networks)
 
 
 class Compiler:
     def __init__(self) -> None:
-        self._is_on = self._has_failed = self._has_few_shapes = self.uses_graphs = False
-        self._rehearsed: set[Hashable] = set()
+        self._is_on = self._has_failed = self._has_few_shapes = False
 
-    def start(self, model: nn.Module, cache_root: Path, few_shapes: bool, graphs: bool) -> None:
-        """`graphs` needs one pass a step: a replay overwrites the gradients that a second would add to."""
-        self._model, self._is_on = model, True
-        self._has_few_shapes, self.uses_graphs = few_shapes, graphs and few_shapes
+    @property
+    def works(self) -> bool:
+        return self._is_on and not self._has_failed
+
+    def start(self, model: nn.Module, cache_root: Path, few_shapes: bool) -> None:
+        self._is_on, self._has_few_shapes = True, few_shapes
         try:
             keep_cache_in(cache_root / "compiled")
             # The jobs of a sweep would use up Dynamo's limit of variants, and later ones would run uncompiled.
-            with self._settings():
-                torch.compiler.reset()
+            torch.compiler.reset()
             for part in model.modules():
                 if isinstance(part, LanguageModel):
                     part.compile_body()
         except Exception as error:
             self._give_up(error)
 
-    def run(self, forward: Callable[[], T], shape: Hashable) -> T:
-        """`forward` returns its losses first. Compiling happens in the first pass of each `shape`, and fails there."""
-        while self._is_on and not self._has_failed:
+    def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
+        """`function`, compiled for each shape that it meets."""
+        return partial(self.run, torch.compile(function, dynamic=False)) if self.works else function
+
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call something that has compiled parts. They are compiled in the first pass of each shape, and fail there."""
+        if self.works:
             try:
                 with self._settings():
-                    if self.uses_graphs:
-                        if shape not in self._rehearsed:
-                            _rehearse(self._model, forward)
-                            self._rehearsed.add(shape)
-                        torch.compiler.cudagraph_mark_step_begin()
-                    return forward()
-            except UserError:
+                    return function(*arguments)
+            except (UserError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
-                if self.uses_graphs:  # which may also be what memory ran out for
-                    self._give_up_graphs(error)
-                elif isinstance(error, torch.OutOfMemoryError):
-                    raise
-                else:
-                    self._give_up(error)
-        with torch.compiler.set_stance("force_eager") if self._has_failed else nullcontext():
-            return forward()
+                failure: Exception | None = error
+        else:
+            failure = None
+        with torch.compiler.set_stance("force_eager") if self._is_on else nullcontext():
+            result = function(*arguments)
+        # Only now is it known that the compiler was at fault.
+        if failure and not self._has_failed:
+            self._give_up(failure)
+        return result
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
@@ -72,29 +83,23 @@ class Compiler:
         from torch._functorch import config as autograd
         from torch._inductor import config as inductor
 
-        with ExitStack() as stack:
+        with (
             # A failure in the middle of a backward pass could not be retried.
-            if hasattr(autograd, "force_non_lazy_backward_lowering"):
-                stack.enter_context(autograd.patch(force_non_lazy_backward_lowering=True))
-            if self._has_few_shapes:
-                stack.enter_context(dynamo.patch(recompile_limit=max(_VARIANTS, dynamo.recompile_limit)))
-            if self.uses_graphs:
-                # Inductor would otherwise leave out a graph that it cannot record, and carry on.
-                strict = {"triton.cudagraph_or_error": True} if hasattr(inductor.triton, "cudagraph_or_error") else {}
-                stack.enter_context(inductor.patch({"triton.cudagraphs": True, **strict}))
+            _where_known(autograd, force_non_lazy_backward_lowering=True),
+            # Kernels that are chosen by timing would add up in another order after resuming.
+            _where_known(inductor, deterministic=True),
+            dynamo.patch(recompile_limit=max(_VARIANTS * self._has_few_shapes, dynamo.recompile_limit)),
+        ):
             yield
 
-    def _give_up_graphs(self, error: Exception) -> None:
-        warn(f"CUDA graphs failed, so the run goes on without them and slower ({_reason(error)}).")
-        # Under the settings, a reset also frees the graphs' memory. A broken recording may refuse that.
-        with suppress(Exception), self._settings():
-            torch.compiler.reset()
-        self.uses_graphs = False
-        torch.compiler.reset()
-
     def _give_up(self, error: Exception) -> None:
-        self._has_failed, self.uses_graphs = True, False
-        warn(f"compiling failed, so the run goes on uncompiled and slower ({_reason(error)}).")
+        self._has_failed = True
+        warn(f"compiling failed, so the run goes on uncompiled and slower ({one_line(error)}).")
+
+
+def _where_known(config: Any, **settings: bool) -> Any:
+    """An older torch lacks some."""
+    return config.patch({name: value for name, value in settings.items() if hasattr(config, name)})
 
 
 def keep_cache_in(folder: Path) -> None:
@@ -105,33 +110,3 @@ def keep_cache_in(folder: Path) -> None:
     if not found or os.path.abspath(found) in {os.path.abspath(default_cache_dir()), *_chosen_caches}:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = chosen = os.path.abspath(folder)
         _chosen_caches.add(chosen)
-
-
-def _rehearse(model: nn.Module, forward: Callable[[], Sequence[Any]]) -> None:
-    """Warm up, record and replay a pass, and refuse a replay that differs. It leaves no trace in the run.
-
-    Left to itself, torch would record the backward pass inside a real step, where a failure cannot be retried.
-    """
-    expected, _, found = (_gradient(model, forward) for _ in range(3))
-    # Gradients that overflow are the loss scaler's business, or the health check's.
-    if expected.isfinite().all() and not (found - expected).norm() <= _TOLERANCE * expected.norm():
-        raise RuntimeError("a replay gives other gradients than the same pass without a graph")
-
-
-def _gradient(model: nn.Module, forward: Callable[[], Sequence[Any]]) -> Tensor:
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    device, buffers = weights[0].device, [buffer.clone() for buffer in model.buffers()]
-    torch.compiler.cudagraph_mark_step_begin()
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            loss = forward()[0].sum()
-            with torch.autocast(device.type, enabled=False):
-                gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-                return torch.cat([gradient.flatten() for gradient in gradients])
-    finally:
-        for buffer, before in zip(model.buffers(), buffers, strict=True):
-            buffer.data.copy_(before)
-
-
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from babylm.errors import require
+from babylm.models.adapter import whole_pass
 from babylm.models.base import (
     BIDIRECTIONAL,
     CAUSAL,
@@ -16,10 +17,12 @@ from babylm.models.base import (
     LanguageModel,
     check_sizes,
     halved_sizes,
+    has_hooks,
     is_altered,
 )
 from babylm.models.fast_ops import select
 from babylm.models.isolation import pairs_within
+from babylm.models.tensors import Inputs, States
 from babylm.tokenization.vocabulary import Vocabulary
 
 
@@ -99,14 +102,8 @@ class GptBertLanguageModel(LanguageModel):
         # A user's block may look at its neighbours in ways that know no mask.
         return not is_altered(self)
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None,
-        causal: bool | Tensor,
-        positions: Tensor | None,
-        documents: Tensor | None = None,
-    ) -> Tensor:
+    def encode(self, inputs: Inputs) -> States:
+        input_ids, attention_mask, causal, positions, documents, _ = inputs
         model, body = self.pretrained, self.pretrained.model
         if documents is not None:
             attention_mask = pairs_within(documents, attention_mask)[:, None]
@@ -123,13 +120,14 @@ class GptBertLanguageModel(LanguageModel):
             positions = None
         else:
             states = _body(body, input_ids, attention_mask, causal)
-        hidden = select(states, positions).flatten(0, -2)
-        self.offer_hidden(hidden)
-        return model.predict(hidden)
+        return States(select(states, positions).flatten(0, -2))
+
+    def predict(self, vectors: Tensor) -> Tensor:
+        return self.pretrained.predict(vectors)
 
     def _through_forward(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
-    ) -> Tensor:
+    ) -> States:
         from babylm.models.modeling_gpt_bert import GptBertForCausalLM
 
         is_causal = isinstance(self.pretrained, GptBertForCausalLM)
@@ -139,21 +137,15 @@ class GptBertLanguageModel(LanguageModel):
             f"{'causal' if is_causal else 'bidirectional'} attention. Choose another objective, or override predict "
             "or a block instead.",
         )
-
-        def offer(body: nn.Module, inputs: Any, output: Any) -> None:
-            if output[0].shape[:2] == input_ids.shape:
-                self.offer_hidden(select(output[0], positions).flatten(0, -2))
-
-        with self.pretrained.model.register_forward_hook(offer):
-            logits = self.pretrained(input_ids=input_ids, attention_mask=attention_mask).logits
-        return select(logits, positions).flatten(0, -2)
+        return whole_pass(
+            self.pretrained, self.pretrained.model, positions, input_ids=input_ids, attention_mask=attention_mask
+        )
 
     def compile_body(self) -> None:
         from babylm.models import layerwise
 
         body, run_layer = self.pretrained.model, torch.compile(layerwise.layer, dynamic=False)
-        has_hooks = body._forward_hooks or body._forward_pre_hooks
-        if _is_stock(body.forward) and _is_stock(body.encode) and not (has_hooks or body.gradient_checkpointing):
+        if _is_stock(body.forward) and _is_stock(body.encode) and not (has_hooks(body) or body.gradient_checkpointing):
             self._compiled = lambda body, *inputs: layerwise.encode(body, run_layer, *inputs)
         else:
             # Going layer by layer would pass by what the user has changed.

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_SHORTEST_PASS = 8
+from babylm.models.tensors import Inputs, States
 
-Forward = Callable[[Tensor, Tensor | None, bool | Tensor, Tensor], tuple[Tensor, Tensor | None]]
+_SHORTEST_PASS = 8
 
 
 def pairs_within(documents: Tensor, attention_mask: Tensor | None) -> Tensor:
@@ -16,20 +16,15 @@ def pairs_within(documents: Tensor, attention_mask: Tensor | None) -> Tensor:
     return same if attention_mask is None else same & attention_mask[:, None, :]
 
 
-def piece_by_piece(
-    forward: Forward,
-    input_ids: Tensor,
-    attention_mask: Tensor | None,
-    causal: bool | Tensor,
-    positions: Tensor | None,
-    documents: Tensor,
-) -> tuple[Tensor, Tensor | None]:
+def piece_by_piece(encode: Callable[[Inputs], States], inputs: Inputs) -> States:
     """For a network that takes no mask of pairs: each piece gets a row of its own, among those of about its length."""
+    input_ids, attention_mask, causal, positions, documents, _ = inputs
+    assert documents is not None
     length, device = input_ids.shape[1], input_ids.device
     if positions is None:
         positions = torch.arange(input_ids.numel(), device=device)
     if not len(positions):
-        return forward(input_ids, attention_mask, causal, positions)
+        return encode(Inputs(input_ids, attention_mask, causal, positions))
     opens = (documents.diff(dim=1, prepend=documents[:, :1] - 1) > 0).flatten()
     piece_of, starts = opens.cumsum(0) - 1, opens.nonzero()[:, 0]
     sizes = torch.bincount(
@@ -46,7 +41,7 @@ def piece_by_piece(
         ids = input_ids.flatten()[starts[pieces, None] + columns * real]
         inside = (positions[places[-1]] - starts[pieces][row]).clamp(max=len(columns) - 1)
         own = causal[starts[pieces] // length] if isinstance(causal, Tensor) else causal
-        results.append(forward(ids, real, own, row * len(columns) + inside))
+        results.append(encode(Inputs(ids, real, own, row * len(columns) + inside)))
     order = torch.cat(places).argsort()
-    states = [hidden for _, hidden in results if hidden is not None]
-    return torch.cat([logits for logits, _ in results])[order], torch.cat(states)[order] if states else None
+    present = ([part for part in parts if part is not None] for parts in zip(*results, strict=True))
+    return States(*(torch.cat(parts)[order] if len(parts) == len(results) else None for parts in present))

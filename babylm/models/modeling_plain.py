@@ -85,14 +85,20 @@ class PlainModel(PlainPreTrainedModel):
         self._takes_mask, self._takes_causal = "attention_mask" in declared, "causal" in declared
         self._needs_mask = self._takes_mask and declared["attention_mask"].default is not None
         annotation = str(declared["causal"].annotation) if self._takes_causal else ""
-        self._takes_rows = "Tensor" in annotation
-        self._needs_rows = self._takes_rows and "bool" not in annotation
+        self.takes_rows = "Tensor" in annotation
+        self._needs_rows = self.takes_rows and "bool" not in annotation
         self.post_init()
 
     def call(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, documents: Tensor | None = None
     ) -> Any:
         """The network's own forward, with the arguments that it declares. Padding has to come last."""
+        with _recomputing(self.network) if self.gradient_checkpointing and self.training else nullcontext():
+            return self.network(input_ids, **self.options(input_ids, attention_mask, causal, documents))
+
+    def options(
+        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, documents: Tensor | None
+    ) -> dict[str, Any]:
         options: dict[str, Any] = {} if documents is None else {"documents": documents}
         if self._takes_mask and attention_mask is not None:
             options["attention_mask"] = attention_mask != 0
@@ -104,8 +110,7 @@ class PlainModel(PlainPreTrainedModel):
             causal = torch.full(input_ids.shape[:1], causal, device=input_ids.device)
         if self._takes_causal:
             options["causal"] = causal
-        with _recomputing(self.network) if self.gradient_checkpointing and self.training else nullcontext():
-            return self.network(input_ids, **options)
+        return options
 
     def run(
         self,
@@ -122,7 +127,7 @@ class PlainModel(PlainPreTrainedModel):
         limit = self.config.max_position_embeddings
         if limit and input_ids.shape[1] > limit:
             raise ValueError(f"This model takes {limit} tokens at most, and was given {input_ids.shape[1]}.")
-        if isinstance(causal, Tensor) and self._takes_causal and not self._takes_rows:
+        if isinstance(causal, Tensor) and self._takes_causal and not self.takes_rows:
             return self._run_each_kind(input_ids, attention_mask, causal, positions, documents)
         if attention_mask is not None:
             input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)

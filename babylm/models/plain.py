@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from babylm.errors import UserError, require
-from babylm.models.base import BIDIRECTIONAL, CAUSAL, REPLACED_LABELS, Head, LanguageModel, check_sizes, halved_sizes
+from babylm.models.base import (
+    BIDIRECTIONAL,
+    CAUSAL,
+    REPLACED_LABELS,
+    Head,
+    LanguageModel,
+    check_sizes,
+    halved_sizes,
+    has_hooks,
+)
+from babylm.models.fast_ops import select
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.models.rotary import Rotary
+from babylm.models.shared_ops import padding_last
+from babylm.models.tensors import Inputs, States
 from babylm.tokenization.vocabulary import Vocabulary
 
 # The constructor gets those of these that it declares. `outputs` is vocab_size, or 2 for replaced token detection.
@@ -111,6 +123,7 @@ class Plain:
         require(next(model.parameters(), None) is not None, f"{name} has no parameters to train.")
         config.max_position_embeddings, config.trained_length = limit, getattr(body.network, "trained_length", None)
         _probe(body, vocabulary, min(5, max_seq_len), outputs, attention)
+        model.splits = config.narrows and _splits(model, _probe_ids(vocabulary, min(5, max_seq_len)), attention)
         return model.train()
 
     def shrunk(self) -> "Plain":
@@ -129,10 +142,31 @@ def _is_literal(value: Any) -> bool:
         return False
 
 
+def _probe_ids(vocabulary: Vocabulary, length: int) -> Tensor:
+    return (vocabulary.size - 1 - torch.arange(3 * length).view(3, length)) % vocabulary.size
+
+
+def _splits(model: "PlainLanguageModel", ids: Tensor, attention: frozenset[str]) -> bool:
+    """Whether the network's `forward` is its `head` after its `hidden`."""
+    body = model.pretrained.model
+    # Of the class that has the forward: a subclass's own may do more, if only in training.
+    owner = next(kind for kind in type(body.network).__mro__ if "forward" in vars(kind))
+    if not inspect.isfunction(vars(owner).get("hidden")):
+        return False
+    kinds = [kind == "causal" for kind in attention]
+    with probe_mode(body), disturbed(body):
+        try:
+            halves = [model.predict(model.up_to_head(Inputs(ids, None, causal))) for causal in kinds]
+        except Exception:
+            # The method may be meant for something else.
+            return False
+        return all(agree(found, body.run(ids, None, causal)[0]) for found, causal in zip(halves, kinds, strict=True))
+
+
 def _probe(body: Any, vocabulary: Vocabulary, length: int, outputs: int, attention: frozenset[str]) -> None:
     """Check what the network returns, and note in its config what its head allows."""
     name, head, config = type(body.network).__name__, getattr(body.network, "head", None), body.config
-    ids = (vocabulary.size - 1 - torch.arange(3 * length).view(3, length)) % vocabulary.size
+    ids = _probe_ids(vocabulary, length)
     kinds, read = [kind == "causal" for kind in sorted(attention)], []
     with probe_mode(body), disturbed(body):
         watch = head.register_forward_pre_hook(lambda _, x: read.append(x)) if isinstance(head, nn.Module) else None
@@ -168,7 +202,7 @@ def _checked_logits(body: Any, name: str, ids: Tensor, causal: bool, outputs: in
 
 
 class PlainLanguageModel(LanguageModel):
-    _is_compiled = False
+    _is_compiled = splits = False
     # That rounds bfloat16 gradients otherwise, so the other models, whose stored runs must repeat, go without.
     takes_loss_in_pieces = True
 
@@ -182,25 +216,46 @@ class PlainLanguageModel(LanguageModel):
         forward = vars(type(self.pretrained.model.network)).get("forward")
         return forward is not None and "documents" in inspect.signature(forward).parameters
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None,
-        causal: bool | Tensor,
-        positions: Tensor | None,
-        documents: Tensor | None = None,
-    ) -> Tensor:
-        with torch.compiler.set_stance("force_eager") if self._is_compiled and not self.training else nullcontext():
-            logits, hidden = self.pretrained.model.run(input_ids, attention_mask, causal, positions, documents)
-        self.offer_hidden(hidden)
-        return logits
+    @property
+    def gains_from_compiling_on_cpu(self) -> bool:  # type: ignore[override]
+        return self.splits
+
+    def encode(self, inputs: Inputs) -> States:
+        body = self.pretrained.model
+        may_split = self.splits and not (
+            has_hooks(body.network) or "forward" in vars(body.network) or body.gradient_checkpointing
+        )
+        with self._eager_in_eval():
+            if may_split and (body.takes_rows or not isinstance(inputs.causal, Tensor)):
+                return States(self.up_to_head(inputs))
+            logits, vectors = body.run(
+                inputs.ids, inputs.attention_mask, inputs.causal, inputs.positions, inputs.documents
+            )
+        return States(vectors, logits)
+
+    def up_to_head(self, inputs: Inputs) -> Tensor:
+        """The network's own `hidden`, at the positions."""
+        body, (input_ids, attention_mask, causal, positions, documents, causal_rows) = self.pretrained.model, inputs
+        if attention_mask is not None:
+            input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)
+            positions = moved_to if positions is None else moved_to[positions]
+        options = body.options(input_ids, attention_mask, causal, documents)
+        if causal_rows is not None and "causal_rows" in inspect.signature(body.network.hidden).parameters:
+            options["causal_rows"] = causal_rows
+        return select(body.network.hidden(input_ids, **options), positions).flatten(0, -2)
+
+    def predict(self, vectors: Tensor) -> Tensor:
+        return self.pretrained.model.network.head(vectors[None]).squeeze(0)
+
+    def _eager_in_eval(self) -> AbstractContextManager:
+        return torch.compiler.set_stance("force_eager") if self._is_compiled and not self.training else nullcontext()
 
     def start_from_counts(self, counts: Tensor) -> None:
         if start := getattr(self.pretrained.model.network, "start_from_counts", None):
             start(counts)
 
     def compile_body(self) -> None:
-        """Block by block: equal blocks share one graph, and the head keeps its changing number of positions."""
+        """Block by block: equal blocks share one graph. The head is compiled with the loss."""
         network = self.pretrained.model.network
         for block in _blocks(network, getattr(network, "head", None)):
             block.compile(dynamic=False)

@@ -15,6 +15,9 @@ _ATTENTION_GATE_INPUTS, _VALUE_GATE_INPUTS = 12, 32
 # Up to this length of a row, a CPU keeps all attention weights in memory.
 _SHORT_ROW = 512
 
+# Which rows are causal: all or none, those marked in bool [rows], or the first so many.
+Direction = bool | Tensor | int
+
 
 class Rotary(nn.Module):
     attention_kind = "both"
@@ -40,24 +43,35 @@ class Rotary(nn.Module):
         unet: bool = True,
         gate: bool = True,
         unigram_bias: bool = True,
+        rank: int | None = None,
+        tied: bool = False,
+        loops: int = 1,
     ) -> None:
         super().__init__()
         if rotary_base and width // heads % 2:
             raise ValueError(f"rotary positions turn pairs, so width / heads = {width // heads} must be even")
         if any(value is not None and value <= 0 for value in (rotary_base, soft_cap)):
             raise ValueError("rotary_base and soft_cap are positive, or null to turn them off")
+        if loops < 1 or (rank is not None and rank < 1):
+            raise ValueError("loops and rank are at least 1")
         self.trained_length, self.head_size, self.rotary_base = max_seq_len, width // heads, rotary_base
-        self.embedding = nn.Embedding(vocab_size, width)
+        self.loops = loops
+        self.embedding = nn.Embedding(vocab_size, rank or width)
+        self.widen = linear(rank, width) if rank else None
         self.blocks = nn.ModuleList()
         for depth in range(layers):
             # The first layer has no other's values, and the embedding's go to the last and every second before it.
             has_other_values = {"own": False, "first": depth > 0, "embedding": (layers - depth) % 2 == 1}[values]
             attention = Attention(width, heads, qk_norm, gate, values if has_other_values else "own", zero_outputs)
+            attention.shares_values = values == "first" and depth == 0
             mixer = FeedForward(width, feed_forward, activation, zero_outputs)
             self.blocks.append(Block(attention, mixer, shortcut, dropout))
-        self.mixes_first_values = values == "first"
         self.skips = nn.Parameter(torch.ones(layers // 2)) if unet and layers > 1 else None
-        self.head = Head(width, outputs, soft_cap, has_bias=unigram_bias and outputs == vocab_size)
+        dense = linear(width, rank or width) if rank or tied else None
+        self.head = Head(rank or width, outputs, soft_cap, unigram_bias and outputs == vocab_size, dense)
+        if tied and outputs == vocab_size:
+            # Small, for the head's sake: the network norms what it looks up.
+            self.head.weight = nn.init.normal_(self.embedding.weight, std=0.02)  # type: ignore[assignment]
 
     def forward(
         self,
@@ -70,22 +84,38 @@ class Rotary(nn.Module):
 
         A token sees only those that have its number in `documents`, [rows, length].
         """
+        return self.head(self.hidden(input_ids, attention_mask, causal, documents))
+
+    def hidden(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        causal: bool | Tensor = True,
+        documents: Tensor | None = None,
+        causal_rows: int | None = None,
+    ) -> Tensor:
+        """What the head reads, [rows, length, width]. `causal_rows` tells that just the first so many are causal."""
+        direction: Direction = causal if causal_rows is None else causal_rows
         if documents is not None:
-            attention_mask, causal = visible(documents, attention_mask, causal), False
+            attention_mask, direction = visible(documents, attention_mask, causal), False
         first = norm(self.embedding(input_ids))
+        if self.widen is not None:
+            first = norm(self.widen(first).float())
         turns = self._turns(input_ids.shape[1], input_ids.device)
         # A copy, or a compiler would take the first block for another function than the rest.
-        hidden, first_values = first.clone(), None
-        skipped: list[Tensor] = []
-        for depth, block in enumerate(self.blocks):
-            mirror = len(self.blocks) - 1 - depth
-            if self.skips is not None and mirror < len(self.skips):
-                hidden = torch.addcmul(hidden, skipped[mirror], self.skips[mirror])
-            hidden, values = block(hidden, first, first_values, turns, attention_mask, causal)
-            skipped.append(hidden)
-            if depth == 0 and self.mixes_first_values:
-                first_values = values
-        return self.head(norm(hidden))
+        hidden = first.clone()
+        for _ in range(self.loops):
+            first_values = None
+            skipped: list[Tensor] = []
+            for depth, block in enumerate(self.blocks):
+                mirror = len(self.blocks) - 1 - depth
+                if self.skips is not None and mirror < len(self.skips):
+                    hidden = torch.addcmul(hidden, skipped[mirror], self.skips[mirror])
+                hidden, values = block(hidden, first, first_values, turns, attention_mask, direction)
+                skipped.append(hidden)
+                if depth == 0:
+                    first_values = values
+        return norm(hidden)
 
     def _turns(self, length: int, device: torch.device) -> Tensor | None:
         """Cosine and sine of each position's angle for each pair of features: float32 [length, 1, pairs, 2]."""
@@ -116,9 +146,9 @@ class Block(nn.Module):
         first_values: Tensor | None,
         turns: Tensor | None,
         attention_mask: Tensor | None,
-        causal: bool | Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """`first` is the normed embedding. Also returns the attention's own values."""
+        causal: Direction,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`first` is the normed embedding. Also returns the attention's own values, if later layers read them."""
         if self.shortcut is not None:
             hidden = torch.addcmul(self.shortcut[0] * hidden, self.shortcut[1], first)
         attended, values = self.attention(norm(hidden), first, first_values, turns, attention_mask, causal)
@@ -127,6 +157,8 @@ class Block(nn.Module):
 
 
 class Attention(nn.Module):
+    shares_values = False
+
     def __init__(self, width: int, heads: int, qk_norm: bool, gate: bool, values: str, zero_output: bool) -> None:
         super().__init__()
         self.heads, self.qk_norm = heads, qk_norm
@@ -146,23 +178,42 @@ class Attention(nn.Module):
         first_values: Tensor | None,
         turns: Tensor | None,
         attention_mask: Tensor | None,
-        causal: bool | Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        # All are [rows, length, heads, head size].
-        query, key, own = (part(hidden).unflatten(-1, (self.heads, -1)) for part in (self.query, self.key, self.value))
+        causal: Direction,
+    ) -> tuple[Tensor, Tensor | None]:
+        query, key, own, gate, value_gate = self._project(hidden, turns is not None)
         if self.qk_norm:
             query, key = norm(query), norm(key)
         if turns is not None:
-            query, key = turned(query, turns), turned(key, turns)
+            query, key = (turned(part, turns, self._is_fused()) for part in (query, key))
         value = own
         if self.first_share is not None and first_values is not None:
             value = torch.lerp(own, first_values, self.first_share.to(own.dtype))
         if self.from_embedding is not None:
-            value = torch.addcmul(own, self.from_embedding(first).view_as(own), 2 * gates(hidden, self.value_gate))
+            value = torch.addcmul(own, self.from_embedding(first).view_as(own), 2 * value_gate.sigmoid())
         mixed = attend(query.to(own.dtype), key.to(own.dtype), value.to(own.dtype), attention_mask, causal)
-        if self.gate is not None:
-            mixed = mixed * gates(hidden, self.gate)
-        return self.output(mixed.flatten(2)), own
+        if gate is not None:
+            mixed = mixed * gate.sigmoid()
+        return self.output(mixed.flatten(2)), own if self.shares_values else None
+
+    def _is_fused(self) -> bool:
+        return fusable(self.query, self.key, self.value)
+
+    def _project(self, hidden: Tensor, turns: bool) -> list[Any]:
+        """Queries, keys and values [rows, length, heads, head size], and each gate [rows, length, heads, 1] or None."""
+        gates = [self.gate, None if self.from_embedding is None else self.value_gate]
+        present = [gate for gate in gates if gate is not None]
+        if self._is_fused():
+            weights: list[Tensor] = [self.query.weight, self.key.weight]
+            if turns:
+                # Each pair's second feature moves to the second half of its head. No score changes by that.
+                weights = [part.unflatten(0, (self.heads, -1, 2)).transpose(1, 2).flatten(0, 2) for part in weights]
+            padded = [F.pad(gate, (0, hidden.shape[-1] - gate.shape[1])) for gate in present]
+            found = one_product(hidden, [*weights, self.value.weight, *padded])
+        else:
+            found = [part(hidden) for part in (self.query, self.key, self.value)]
+            found += [F.linear(hidden[..., : gate.shape[1]], gate) for gate in present]
+        parts = [part.unflatten(-1, (self.heads, -1)) for part in found]
+        return parts[:3] + [None if gate is None else parts.pop(3) for gate in gates]
 
 
 class FeedForward(nn.Module):
@@ -175,18 +226,25 @@ class FeedForward(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         if self.gate is None:
             return self.down(F.relu(self.up(hidden)).square())
+        if fusable(self.gate, self.up):
+            gate, up = one_product(hidden, [self.gate.weight, self.up.weight])
+            return self.down(F.silu(gate) * up)
         return self.down(F.silu(self.gate(hidden)) * self.up(hidden))
 
 
 class Head(nn.Linear):
-    def __init__(self, width: int, outputs: int, cap: float | None, has_bias: bool) -> None:
+    def __init__(
+        self, width: int, outputs: int, cap: float | None, has_bias: bool, dense: nn.Module | None = None
+    ) -> None:
         super().__init__(width, outputs, bias=has_bias)
-        self.cap = cap
+        self.cap, self.dense = cap, dense
         nn.init.normal_(self.weight, std=0.001)
         if has_bias:
             nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        if self.dense is not None:
+            input = F.layer_norm(F.gelu(self.dense(input)).float(), (self.in_features,), eps=1e-6)
         if not self.cap:
             return super().forward(input)
         # Dividing before the product saves a pass over the logits.
@@ -216,9 +274,21 @@ def linear(inputs: int, outputs: int, zero: bool = False) -> nn.Linear:
     return layer
 
 
-def gates(hidden: Tensor, weight: Tensor) -> Tensor:
-    """One number between 0 and 1 for each head: [rows, length, heads, 1]."""
-    return F.linear(hidden[..., : weight.shape[1]], weight).sigmoid()[..., None]
+def fusable(*layers: nn.Module) -> bool:
+    """Whether to multiply by these layers' weights at once. Only a compiler joins and parts them for free."""
+    return torch.compiler.is_compiling() and all(
+        type(layer) is nn.Linear and layer.bias is None and not (layer._forward_hooks or layer._forward_pre_hooks)
+        for layer in layers
+    )
+
+
+def one_product(hidden: Tensor, weights: list[Tensor]) -> list[Tensor]:
+    """`hidden` times each of `weights`, filled up to a size that matrix units take."""
+    sizes = [len(weight) for weight in weights]
+    filling = [weights[0].new_zeros(rest, hidden.shape[-1])] if (rest := -sum(sizes) % 16) else []
+    return list(F.linear(hidden, torch.cat(weights + filling)).split(sizes + [rest] * len(filling), dim=-1))[
+        : len(sizes)
+    ]
 
 
 def visible(documents: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
@@ -229,12 +299,20 @@ def visible(documents: Tensor, attention_mask: Tensor | None, causal: bool | Ten
     return seen if attention_mask is None else seen & attention_mask[:, None, :]
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
+def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, causal: Direction) -> Tensor:
     """Flash attention takes `is_causal` or nothing, so only padded bidirectional rows and documents get a mask."""
     if isinstance(causal, Tensor):
-        # Both kinds for all rows: which rows are causal is known only to the device, and shapes stay fixed.
+        # Both kinds for all rows, since only the device knows which are causal.
         one_way, both_ways = (attend(query, key, value, attention_mask, kind) for kind in (True, False))
         return torch.where(causal[:, None, None, None], one_way, both_ways)
+    if not isinstance(causal, bool):
+        if causal in (0, len(query)):
+            return attend(query, key, value, attention_mask, causal > 0)
+        one_way, both_ways = zip(
+            *(part.split([causal, len(part) - causal]) for part in (query, key, value)), strict=True
+        )
+        rest = None if attention_mask is None else attention_mask[causal:]
+        return torch.cat([attend(*one_way, None, True), attend(*both_ways, rest, False)])
     mask = None if causal or attention_mask is None else attention_mask.view(len(query), 1, -1, key.shape[1])
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
     if not (eager_on_cpu(query) and (length := query.shape[2]) <= _SHORT_ROW):
@@ -246,13 +324,17 @@ def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | N
     return (scores.softmax(dim=-1) @ value.flatten(0, 1)).view(value.shape).transpose(1, 2)
 
 
-def turned(features: Tensor, turns: Tensor) -> Tensor:
-    """Turns each pair of neighbouring features by its position's angle."""
+def turned(features: Tensor, turns: Tensor, in_halves: bool = False) -> Tensor:
+    """Turns each pair of features by its position's angle. Pairs are neighbours, or lie half a head apart."""
+    cos, sin = turns.unbind(-1)
+    if in_halves:
+        x, y = features.float().chunk(2, dim=-1)
+        return torch.cat([x * cos - y * sin, x * sin + y * cos], dim=-1)
     pairs = features.float().unflatten(-1, (-1, 2))
     if not torch.compiler.is_compiling():
         # One operation, which the compiler does not know.
         return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns)).flatten(-2)
-    (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+    x, y = pairs.unbind(-1)
     return torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1).flatten(-2)
 
 

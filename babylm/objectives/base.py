@@ -1,7 +1,7 @@
 """The interface of an objective."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -13,6 +13,7 @@ from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption, Masked
 from babylm.masking.noise import Noise
 from babylm.models.base import Architecture, LanguageModel
+from babylm.models.tensors import Inputs
 from babylm.tokenization.vocabulary import Vocabulary
 
 NO_TARGET = -100
@@ -32,6 +33,7 @@ class Step:
     corruption: Corruption
     documents: Tensor | None = None  # int64 [rows, length], rising at each start token; None if none are marked
     word_starts: Tensor | None = None  # bool [rows, length]
+    highest_rate: float = 0.0  # of the whole run
 
     def mask(self, spare_first: bool = False) -> Masked:
         masker = self.masker if self.word_starts is None else self.masker.for_rows(self.word_starts)
@@ -52,18 +54,27 @@ class Examples:
     attention_mask: Tensor | None
     causal: bool | Tensor  # for all rows, or bool [rows]
     targets: Tensor  # int64 [rows, length], at the positions that predict them; NO_TARGET elsewhere
-    # About what share of the positions has a target. A GPU reserves room for them without counting.
+    # About what share of the positions has a target, at most. A compiled step reserves room for so many.
     density: float = 1.0
     causal_every: int | None = None  # one row in so many has a target at every position
     # These are None if nothing is masked. The first two are aligned with the targets.
     was_masked: Tensor | None = None
     showed_mask: Tensor | None = None
     maskable: Tensor | None = None
+    # The step sets these two for each micro-batch.
+    causal_rows: int | None = None  # how many are causal, once they come first
+    room: int | None = None  # the number of positions that the head runs on, if it is fixed beforehand
+
+    def each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        changed: Any = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
+        return replace(self, **changed)
 
     def rows(self, start: int, stop: int) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        sliced: Any = {name: value[start:stop] for name, value in values.items() if isinstance(value, Tensor)}
-        return replace(self, **sliced)
+        return self.each(lambda values: values[start:stop])
+
+    def for_model(self, positions: Tensor | None) -> Inputs:
+        return Inputs(self.inputs, self.attention_mask, self.causal, positions, causal_rows=self.causal_rows)
 
     def counts(self) -> Tensor:
         """The number of scored positions for each of the objective's losses."""
@@ -74,9 +85,9 @@ class Examples:
 class Scoring:
     z_loss: float = 0.0
     wants_outcome: bool = False
-    # Keep shapes independent of the masks, so that a GPU is never waited for.
-    static_shapes: bool = False
     teachers: "Teaching | None" = None
+    # `cross_entropy.head_and_loss`, in a run that compiles it.
+    compiled: Callable[..., Any] | None = None
 
 
 class Teaching(Protocol):

@@ -22,7 +22,7 @@ def fill_masks(step: Step, distance: int) -> Examples:
         attention_mask=step.attention_mask,
         causal=False,
         targets=shift_left(step.tokens.masked_fill(~masked.chosen, NO_TARGET), distance, NO_TARGET),
-        density=step.masker.highest_share(step.rate),
+        density=step.masker.highest_share(max(step.rate, step.highest_rate)),
         was_masked=shift_left(masked.chosen, distance, False),
         showed_mask=shift_left(masked.shows_mask, distance, False),
         maskable=masked.maskable,

@@ -1,6 +1,5 @@
 """Cross-entropy over the vocabulary, with the head on scored positions only."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from torch.nn import functional
 
 from babylm.errors import UserError, require
 from babylm.masking.adaptive import Outcome
+from babylm.models.base import LanguageModel
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Result, Scoring
 from babylm.objectives.cross_entropy import SummedCrossEntropy
 
@@ -47,30 +47,40 @@ class TokenObjective(Objective):
         return {"cross_entropy": scored.cross_entropy}
 
     def loss(self, model: Any, examples: Examples, scoring: Scoring) -> Result:
-        is_plain = type(self).loss_terms is TokenObjective.loss_terms
+        if type(self).loss_terms is not TokenObjective.loss_terms:
+            return predict(model, examples, scoring, self.loss_terms).result
+        if scoring.compiled and not scoring.teachers and isinstance(model, LanguageModel):
+            positions, targets = _scored_positions(examples)
+            states = model.hidden(examples.for_model(positions))
+            losses, log_sums, correct = scoring.compiled(model.head, states, targets)
+            losses = torch.where(targets != NO_TARGET, losses, 0)
+            outcome = _outcome(examples, positions, losses, correct) if scoring.wants_outcome else None
+            return Result(losses.sum()[None], _z_loss(scoring, log_sums, targets) if scoring.z_loss else 0.0, outcome)
         in_pieces = getattr(model, "takes_loss_in_pieces", False) and model.training and examples.inputs.is_cpu
-        if in_pieces and is_plain and scoring == Scoring() and torch.is_autocast_enabled("cpu"):
-            positions, _ = _scored_positions(examples, static=False)
-            logits = model(examples.inputs, examples.attention_mask, examples.causal, positions)
-            return Result(SummedCrossEntropy.apply(logits, examples.targets.flatten()[positions])[None], 0.0, None)
-        return predict(model, examples, scoring, None if is_plain else self.loss_terms).result
+        if in_pieces and scoring == Scoring() and examples.room is None and torch.is_autocast_enabled("cpu"):
+            positions, targets = _scored_positions(examples)
+            logits = model.head(model.hidden(examples.for_model(positions)))
+            return Result(SummedCrossEntropy.apply(logits, targets)[None], 0.0, None)
+        return predict(model, examples, scoring).result
 
 
 class Prediction(NamedTuple):
     result: Result
-    positions: Tensor  # [n], flat; with static shapes, some have no target
+    positions: Tensor  # [n], flat; with `examples.room`, some have no target
     log_probs: Tensor  # [n, vocabulary]
 
 
 def predict(
     model: Any, examples: Examples, scoring: Scoring, loss_terms: Callable[[Scored], dict[str, Tensor]] | None = None
 ) -> Prediction:
-    positions, fits = _scored_positions(examples, scoring.static_shapes)
-    targets = examples.targets.flatten()[positions]
+    """The general way, which keeps the logits for whoever needs them."""
+    positions, targets = _scored_positions(examples)
     scored = targets != NO_TARGET
-    inputs = (examples.inputs, examples.attention_mask, examples.causal, positions)
-    logits, hidden = model.with_hidden(*inputs) if loss_terms else (model(*inputs), None)
-    logits = logits.float()
+    if isinstance(model, LanguageModel):
+        states = model.hidden(examples.for_model(positions))
+        logits, hidden = model.head(states).float(), states.vectors
+    else:  # an objective's own `build` may have wrapped it
+        logits, hidden = model(examples.inputs, examples.attention_mask, examples.causal, positions).float(), None
     log_probs = logits.log_softmax(dim=1)
     losses = functional.nll_loss(log_probs, targets, ignore_index=NO_TARGET, reduction="none")
     total, terms = losses.sum(), None
@@ -82,20 +92,25 @@ def predict(
         divergence = torch.where(scored, scoring.teachers.divergence(examples, positions, logits), 0).sum()
         terms = (terms or {"cross_entropy": total}) | {"teacher_kl": divergence}
         total = scoring.teachers.blend(total, divergence)
-    # Should a masker far exceed its rate, the run stops rather than lose targets in silence.
-    total = total if fits is None else torch.where(fits, total, torch.nan)
-    penalty = scoring.z_loss * (logits.logsumexp(dim=1).square() * scored).sum() if scoring.z_loss else 0.0
+    penalty = _z_loss(scoring, logits.logsumexp(dim=1), targets) if scoring.z_loss else 0.0
     outcome = None
-    if scoring.wants_outcome and examples.was_masked is not None and examples.showed_mask is not None:
-        outcome = Outcome(
-            tokens=targets.clamp(min=0),
-            was_masked=examples.was_masked.flatten()[positions],
-            showed_mask=examples.showed_mask.flatten()[positions],
-            # amax is several times faster than argmax.
-            correct=-losses.detach() >= log_probs.detach().amax(dim=1),
-            loss=losses.detach(),
-        )
+    if scoring.wants_outcome:
+        # amax is several times faster than argmax.
+        outcome = _outcome(examples, positions, losses, -losses.detach() >= log_probs.detach().amax(dim=1))
     return Prediction(Result(total[None], penalty, outcome, terms), positions, log_probs)
+
+
+def _z_loss(scoring: Scoring, log_sums: Tensor, targets: Tensor) -> Tensor:
+    return scoring.z_loss * (log_sums.square() * (targets != NO_TARGET)).sum()
+
+
+def _outcome(examples: Examples, positions: Tensor, losses: Tensor, correct: Tensor) -> Outcome | None:
+    if examples.was_masked is None or examples.showed_mask is None:
+        return None
+    targets, was_masked, showed_mask = (
+        values.flatten()[positions] for values in (examples.targets, examples.was_masked, examples.showed_mask)
+    )
+    return Outcome(targets.clamp(min=0), was_masked, showed_mask, correct, losses.detach())
 
 
 def _summed(terms: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:
@@ -110,14 +125,13 @@ def _summed(terms: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:
     return {name: torch.where(scored, losses.float(), 0).sum() for name, losses in terms.items()}
 
 
-def _scored_positions(examples: Examples, static: bool) -> tuple[Tensor, Tensor | None]:
-    """The positions for the head and, if their number was fixed beforehand, whether all targets are among them."""
-    scored = (examples.targets != NO_TARGET).flatten()
-    if not static:
-        return scored.nonzero().flatten(), None
-    rows, length = examples.targets.shape
-    causal_rows = math.ceil(rows / examples.causal_every) if examples.causal_every else 0
-    expected = (examples.density * rows + causal_rows) * length
-    # Over eight standard deviations of independent draws, in steps that keep matrices well shaped.
-    room = min(len(scored), 128 * math.ceil((1.1 * expected + 8 * math.sqrt(expected) + 1) / 128))
-    return (~scored).to(torch.uint8).argsort(stable=True)[:room], scored.sum() <= room
+def _scored_positions(examples: Examples) -> tuple[Tensor, Tensor]:
+    """The flat positions for the head, and their targets. Positions without a target fill up a fixed room."""
+    targets = examples.targets.flatten()
+    if examples.room is None:
+        positions = (targets != NO_TARGET).nonzero().flatten()
+    elif examples.room == len(targets):
+        positions = torch.arange(len(targets), device=targets.device)
+    else:
+        positions = (targets == NO_TARGET).to(torch.uint8).argsort(stable=True)[: examples.room]
+    return positions, targets[positions]

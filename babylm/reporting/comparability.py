@@ -87,6 +87,8 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
         return f"different {changed[0]}" if changed else None
     if not _same_validation_text(one, other):
         return "different validation text"
+    if differ(lambda run: bool(run.config.get("packing.line_starts"))):
+        return "only one is told where lines end"
     if _measure(metric).startswith("masked") and differ(_has_generator):
         return "rtd's figure is its generator's"
     return None

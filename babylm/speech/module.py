@@ -1,13 +1,11 @@
 """The LightningModule of joint speech and text training."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from lightning.fabric.utilities import move_data_to_device
-from torch import Tensor
 from torch.nn import functional as F
 
 from babylm.cache import fingerprint
@@ -22,6 +20,7 @@ from babylm.speech.translator import Decoding, Translator
 from babylm.training.health import Guessing
 from babylm.training.module import StepModule
 from babylm.training.settings import Optimization
+from babylm.training.step import Share
 
 _GREEDY = Decoding(beam=1)
 FIGURES = ("valid/loss", "valid/wer", "valid/bleu", "valid/chrf")
@@ -48,16 +47,14 @@ class SpeechModule(StepModule):
         if not validation_batches(self._data):
             self.trainer.limit_val_batches = 0
 
-    def micro_losses(self, batch: StepBatches) -> Sequence[Callable[[], Tensor]]:
+    def micro_batches(self, batch: StepBatches) -> Sequence[tuple[Batch, float]]:
         self.counters["tokens"] += batch.tokens
         self._speech_share = batch.speech_share
-        return [
-            partial(self._scaled_loss, part, weight / batch.tokens)
-            for part, weight in zip(batch.batches, batch.weights, strict=True)
-        ]
+        return [(part, weight / batch.tokens) for part, weight in zip(batch.batches, batch.weights, strict=True)]
 
-    def _scaled_loss(self, batch: Batch, scale: float) -> Tensor:
-        return scale * self._joint_loss(self.translator.model, batch, self.global_step)
+    def share(self, micro_batch: tuple[Batch, float]) -> Share:
+        batch, scale = micro_batch
+        return Share(scale * self._joint_loss(self.translator.model, batch, self.global_step))
 
     def step_figures(self) -> dict[str, float]:
         return super().step_figures() | {"train/speech_share": self._speech_share}

@@ -1,8 +1,8 @@
 """The base of every LightningModule here: one Lightning batch is one optimizer step, and a run is one epoch."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import lightning
@@ -16,14 +16,34 @@ from babylm.models.cpu import fastest_attention
 from babylm.seeds import derive_seed
 from babylm.training.health import Guessing
 from babylm.training.settings import Interval, Optimization
+from babylm.training.step import Share, StepResult, TrainStep
 from babylm.training.stopwatch import Stopwatch
+
+
+class _HookedStep(TrainStep):
+    """The step by way of Lightning, which calls the callbacks' hooks, scales float16 and reduces over ranks."""
+
+    def __init__(self, module: "StepModule") -> None:
+        super().__init__(module.share, module.optimizers())
+        self._module = module
+
+    def accumulating(self) -> AbstractContextManager:
+        wrapper = self._module.trainer.strategy.model
+        return wrapper.no_sync() if isinstance(wrapper, DistributedDataParallel) else nullcontext()
+
+    def backward(self, loss: Tensor) -> None:
+        # DDP takes the mean over ranks, and the sum is wanted.
+        self._module.manual_backward(loss * self._module.trainer.world_size)
+
+    def update(self) -> None:
+        self.optimizer.step()  # which clips in `on_before_optimizer_step`, once float16 gradients are unscaled
 
 
 class StepModule(lightning.LightningModule):
     """Accumulates the micro-batches of a step itself, because Lightning would average their means.
 
-    A subclass gives `micro_losses`, `measure`, `validation_figures` and `facts`, and adds the tokens of each
-    step to `counters["tokens"]`.
+    A subclass gives `micro_batches`, `share`, `measure`, `validation_figures` and `facts`, and adds the tokens of
+    each step to `counters["tokens"]`.
     """
 
     def __init__(self, model: nn.Module, optimization: Optimization, total_steps: int) -> None:
@@ -39,12 +59,12 @@ class StepModule(lightning.LightningModule):
         # Tensors, so that a step need not wait for the device. A subclass sets the first.
         self.has_targets, self.steps_without_targets = torch.tensor(True), torch.tensor(0)
 
-    def micro_losses(self, batch: Any) -> Sequence[Callable[[], Tensor | tuple[Tensor, Tensor]]]:
-        """One function for each of this rank's micro-batches, at least one.
+    def micro_batches(self, batch: Any) -> Sequence[Any]:
+        """This rank's part of the step, as at least one argument for `share`."""
+        raise NotImplementedError
 
-        Each gives its summed loss over the count of the whole step, so that they add up to the step's loss
-        over all ranks. It may add a second term, which is optimised but not reported.
-        """
+    def share(self, micro_batch: Any) -> Share:
+        """The forward pass. It reads tensors only, and changes nothing."""
         raise NotImplementedError
 
     def measure(self, batch: Any) -> Any:
@@ -83,7 +103,8 @@ class StepModule(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = self.optimization.optimizer.build(self.trained())
         self._peak_rates = [group["lr"] for group in optimizer.param_groups]
-        self._trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        clipping = (self.optimization.gradient_clip_val, self.optimization.gradient_clip_algorithm)
+        self.bare_step = TrainStep(self.share, optimizer, *clipping)
         return optimizer
 
     def on_train_start(self) -> None:
@@ -99,24 +120,9 @@ class StepModule(lightning.LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._seed_dropout(self.global_step)
-        optimizer: Any = self.optimizers()
-        self._learning_rate = optimizer.param_groups[0]["lr"]
-        wrapper = self.trainer.strategy.model
-        parts = self.micro_losses(batch)
-        share = torch.zeros((), device=self.device)
-        for number, part in enumerate(parts, 1):
-            hold_gradients = isinstance(wrapper, DistributedDataParallel) and number < len(parts)
-            with wrapper.no_sync() if hold_gradients else nullcontext():  # type: ignore[union-attr, operator]
-                result = part()
-                loss, penalty = result if isinstance(result, tuple) else (result, 0.0)
-                with torch.autocast(self.device.type, enabled=False):
-                    # DDP takes the mean over ranks, and the sum is wanted.
-                    self.manual_backward((loss + penalty) * self.trainer.world_size)
-            share += loss.detach()
-        with torch.autocast(self.device.type, enabled=False):
-            optimizer.step()
-        optimizer.zero_grad()
-        total = self.sum_over_ranks(share)
+        self._learning_rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.last_step = self.take_step(self.micro_batches(batch))
+        total = self.sum_over_ranks(self.last_step.loss)
         self._loss_so_far = total + self._loss_so_far
         self.steps_without_targets = self.steps_without_targets + ~self.has_targets
         # A monitor would take the zero of a step without targets for the best loss, so it sees the last real one.
@@ -124,11 +130,11 @@ class StepModule(lightning.LightningModule):
         self.log("train/loss", self._loss, logger=False, prog_bar=self.trainer.progress_bar_callback is not None)
         return self._loss
 
+    def take_step(self, micro_batches: Sequence[Any]) -> StepResult:
+        return _HookedStep(self)(micro_batches)
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if limit := self.optimization.gradient_clip_val:
-            by_value = self.optimization.gradient_clip_algorithm == "value"
-            clip: Any = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
-            clip(self._trained, limit, foreach=self.device.type in ("cpu", "cuda"))
+        self.bare_step.clip()
 
     def on_train_batch_end(self, *_: Any) -> None:
         trainer: Any = self.trainer
@@ -175,7 +181,7 @@ class StepModule(lightning.LightningModule):
 
     def check_health(self) -> None:
         """Stop every rank if a loss or a weight is not finite. It waits for the device, so not in each step."""
-        largest = torch.stack(torch._foreach_norm([weight.detach() for weight in self._trained], 1)).sum()
+        largest = torch.stack(torch._foreach_norm([weight.detach() for weight in self.bare_step.weights], 1)).sum()
         if not math.isfinite(self._loss_so_far + 0 * largest):
             raise UserError(
                 f"the loss is not finite by step {self.global_step}, so the run stops; its last good "

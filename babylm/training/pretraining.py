@@ -1,10 +1,9 @@
 """The LightningModule of text pretraining: a masker, an objective and a model."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,25 +11,31 @@ from torch import Tensor, nn
 
 from babylm.data.batch import Batch
 from babylm.data.datamodule import TextDataModule
-from babylm.masking.adaptive import AdaptiveMasker, Outcome
+from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
 from babylm.models.base import Architecture, LanguageModel, isolating
-from babylm.models.compiling import Compiler
+from babylm.models.compiling import Compiler, gains_on_cpu
+from babylm.models.cpu import has_bfloat16
 from babylm.models.export import blueprint, require_faithful
 from babylm.models.stages import Stage
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, shift_left
 from babylm.objectives.building import build_model
+from babylm.objectives.cross_entropy import head_and_loss
+from babylm.objectives.shapes import arranged, padded
 from babylm.objectives.validation import of_language, validators
 from babylm.seeds import derive_seed
 from babylm.training.averaging import WeightAverage
+from babylm.training.cuda_graph import CudaRecorder, RecordedStep, obstacle, say_eager
 from babylm.training.health import Guessing
 from babylm.training.inheritance import Inheritance
 from babylm.training.module import StepModule
+from babylm.training.optimizers.adamw import FusedAdamW
 from babylm.training.settings import Optimization
+from babylm.training.step import Share, StepResult
 
 _VALIDATION_RATE = 0.15
 
@@ -70,8 +75,7 @@ class PretrainingModule(StepModule):
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
         require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = inheritance.words_seen
-        # Of this rank's rows in the last step, for the feedback callback.
-        self.outcomes: list[Outcome] = []
+        self._recorded: RecordedStep | None = None
         self._marker = data.isolating_marker
         self._z_loss, self._validators, self.compiler = z_loss, validators(objective), Compiler()
 
@@ -91,44 +95,76 @@ class PretrainingModule(StepModule):
         device, prepared, compile = self.trainer.strategy.root_device, self.data.prepared, self.optimization.compile
         self._corruption = Corruption(prepared.vocabulary, device)
         self._weights = torch.tensor(self.objective.weights, device=device)
-        teachers = self.inheritance.teachers
-        self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, device.type == "cuda", teachers)
-        if teachers:
+        if teachers := self.inheritance.teachers:
             teachers.setup(device, self._marker)
         self.masker.setup(torch.tensor(prepared.train.counts, device=device), self.rates.mask_ratio)
-        on_gpu, full_rows = device.type == "cuda", self.data.packing.fills_rows
-        if self._marker is not None:
-            # Documents that go through a network one by one have shapes of all kinds.
-            full_rows &= all(part.masks_documents for part in self.model.modules() if isinstance(part, LanguageModel))
-        if (on_gpu and full_rows) if compile == "auto" else compile:
-            size, rows = self.data.batches.micro_batch_size, self.data.batches.batch_size
-            one_pass = not size or size * self.trainer.world_size >= rows
-            self.compiler.start(self.model, self.data.cache_root, full_rows, graphs=on_gpu and one_pass)
+        # Documents that go through a network one by one have shapes of all kinds.
+        networks = (part for part in self.model.modules() if isinstance(part, LanguageModel))
+        few_shapes = self._marker is None or all(network.masks_documents for network in networks)
+        if compile == "auto":
+            tokens = self.total_steps * self.data.batches.tokens_per_step
+            gains = device.type == "cuda" or (device.type == "cpu" and gains_on_cpu(self.model, tokens))
+            compile = gains and few_shapes and self.data.packing.fills_rows
+        if compile:
+            self.compiler.start(self.model, self.data.cache_root, few_shapes)
+        self._fixes_shapes = bool(compile) and few_shapes
+        compiled = self.compiler.compiled(head_and_loss) if self._fixes_shapes else None
+        self._scoring = Scoring(self._z_loss, self.adaptive_masker is not None, teachers, compiled)
 
-    def micro_losses(self, batch: Batch) -> Sequence[Callable[[], tuple[Tensor, Tensor]]]:
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.compiler.works and isinstance(optimizer := self.bare_step.optimizer, FusedAdamW):
+            optimizer.speed_up(self.compiler.compiled, self.trainer.precision == "bf16-mixed" and has_bfloat16())
+        if self._fixes_shapes and self.device.type == "cuda":
+            self.record_steps(CudaRecorder())
+
+    def record_steps(self, recorder: Any) -> None:
+        teachers = self.inheritance.teachers
+        networks = [self.trained(), *(teacher.model for teacher in (teachers.members if teachers else ()))]
+        if reason := obstacle(self.trainer, networks, self.objective):
+            say_eager(reason)
+        else:
+            self._recorded = RecordedStep(self.bare_step, self.trained(), recorder)
+
+    @property
+    def replays_steps(self) -> bool:
+        return self._recorded is not None and self._recorded.works
+
+    def micro_batches(self, batch: Batch) -> Sequence[tuple[Examples, Tensor]]:
+        """Each with the counts of the whole step. Masking happens here, outside what is compiled or recorded."""
         assert batch.number == self.global_step
+        if self._recorded:
+            self._recorded.look_around()  # while the device is still busy with the last step
         self._rate = self.rates.at(batch.number, self.total_steps)
         self._examples = self.objective.examples(self._step(batch, self.masker, self._rate, self.optimization.seed))
         self.counters["tokens"] += batch.real_tokens
         self.counters["words_seen"] += batch.words
-        self.outcomes, self._data_figures = [], batch.figures or {}
-        self._terms: dict[str, Tensor] = {}
+        self._data_figures = batch.figures or {}
         # Every rank has the whole step, so it knows the counts without asking the others.
         counts = self._examples.counts()
         self.has_targets, counts = counts[0] > 0, counts.clamp(min=1)
         rank, ranks, rows = self.global_rank, self.trainer.world_size, len(batch.tokens)
         share = self._examples.rows(rank * rows // ranks, (rank + 1) * rows // ranks)
-        return [partial(self._micro_loss, part, counts) for part in self._micro_batches(share)]
+        if self._fixes_shapes and not self.data.packing.fills_rows:
+            share = padded(share, self.data.batches.max_seq_len)
+        return [(part, counts) for part in arranged(list(self._cut(share)), self._fixes_shapes)]
 
-    def _micro_loss(self, examples: Examples, counts: Tensor) -> tuple[Tensor, Tensor]:
-        shape = (examples.inputs.shape, examples.attention_mask is None, examples.causal is True)
+    def share(self, micro_batch: tuple[Examples, Tensor]) -> Share:
+        examples, counts = micro_batch
         with self._isolating():
-            result = self.compiler.run(partial(self.objective.loss, self.model, examples, self._scoring), shape)
-        if result.outcome is not None:
-            self.outcomes.append(result.outcome)
-        for name, term in (result.terms or {}).items():
-            self._terms[name] = self._terms.get(name, 0) + term.detach() / counts[0]
-        return (result.losses * self._weights / counts).sum(), result.penalty / counts[0]
+            result = self.compiler.run(self.objective.loss, self.model, examples, self._scoring)
+        terms = {name: term / counts[0] for name, term in (result.terms or {}).items()}
+        return Share((result.losses * self._weights / counts).sum(), result.penalty / counts[0], terms, result.outcome)
+
+    def take_step(self, micro_batches: Sequence[Any]) -> StepResult:
+        graph = self._recorded.prepare(micro_batches) if self._recorded else None
+        if graph is None:
+            return super().take_step(micro_batches)
+        self.bare_step.optimizer.load_rates()
+        graph.replay()
+        # There are no gradients outside the graph, so this moves nothing. It is how Lightning counts a step.
+        self.optimizers().step()  # type: ignore[union-attr]
+        return graph.result
 
     def _isolating(self) -> AbstractContextManager[None]:
         return nullcontext() if self._marker is None else isolating(self.model, self._marker)
@@ -136,9 +172,10 @@ class PretrainingModule(StepModule):
     def _step(self, batch: Batch, masker: Masker, rate: float, key: int | str) -> Step:
         noise = Noise(batch.tokens, key, batch.number)
         step = (batch.tokens, batch.attention_mask, batch.number, self.total_steps, rate, noise, masker)
-        return Step(*step, self._corruption, batch.documents, batch.word_starts)
+        highest_rate = max(self.rates.mask_ratio, self.rates.mask_ratio_end)
+        return Step(*step, self._corruption, batch.documents, batch.word_starts, highest_rate)
 
-    def _micro_batches(self, examples: Examples) -> Iterator[Examples]:
+    def _cut(self, examples: Examples) -> Iterator[Examples]:
         settings, (rows, length) = self.data.batches, examples.inputs.shape
         size = settings.micro_batch_size or rows
         if settings.micro_batch_size and settings.seq_len_schedule:
@@ -153,7 +190,9 @@ class PretrainingModule(StepModule):
     def step_figures(self) -> dict[str, float]:
         figures, examples = super().step_figures() | dict(self._data_figures), self._examples
         if self.has_targets:
-            figures |= {f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self._terms.items()}
+            figures |= {
+                f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self.last_step.terms.items()
+            }
         if self.objective.uses_masking:
             figures["mask/target"] = self._rate
         if examples.was_masked is not None and examples.maskable is not None and examples.maskable.any():
@@ -173,7 +212,7 @@ class PretrainingModule(StepModule):
             # The same masks for every strategy and every seed.
             examples = objective.examples(self._step(batch, StandardMasker(), _VALIDATION_RATE, "validation"))
             with self._isolating():
-                parts = self._micro_batches(examples)
+                parts = self._cut(examples)
                 losses = [objective.loss(part(self.model), rows, Scoring()).losses for rows in parts]
             counts = examples.counts().tolist()
             if names == ("valid/bits_per_byte",):

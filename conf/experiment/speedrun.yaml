@@ -5,18 +5,27 @@
 defaults:
   - override /data: strict_small
   - override /tokenizer: bpe
-  - override /masking: span
+  - override /packing: documents
   - override /objective: gpt_bert
   - override /model: rotary_small
   - override /optimizer: normuon
 
 tokenizer:
-  vocab_size: 16384
+  vocab_size: 8192
+packing:
+  line_starts: true
+  shuffle: true
+model:
+  rank: 192
+  tied: true
+  dropout: 0.0
 objective:
   mntp_ratio: 1
   mix: rows
 optimizer:
-  embedding_lr: 0.03
+  lr: 0.015
+  weight_decay: 0.3
+  adamw_weight_decay: 0.1
 schedule:
   shape: flat
   cooldown: 0.4

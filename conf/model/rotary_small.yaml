@@ -15,3 +15,6 @@ values: embedding  # where attention gets further values from; also first (layer
 unet: true  # skips from the first half of the layers to the second
 gate: true  # on each head's result
 unigram_bias: true  # the head has a bias, which starts at the tokens' frequencies
+rank: null  # such as 192: embedding and head go through so many dimensions
+tied: false  # true: one table for both, behind a dense layer and a norm
+loops: 1  # passes through the layers

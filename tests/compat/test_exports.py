@@ -12,7 +12,7 @@ import torch
 
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.recipes import Bpe, MorfessorBpe
-from tests.models.helpers import exported, prepared_text
+from tests.models.helpers import exported, prepared_text, with_hidden
 
 CAUSAL, MASKED, REPLACED = "AutoModelForCausalLM", "AutoModelForMaskedLM", "AutoModelForTokenClassification"
 ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
@@ -116,7 +116,7 @@ def test_the_headless_model_is_the_trained_one_and_a_classifier_learns_and_saves
     found = answer(name, "fine_tune")
     assert len(found["right"][0]) == found["width"] == 32
     rows, causal = [torch.tensor([ids]) for ids in live.encoded["input_ids"]], EXPORTS[name][1] == "causal"
-    expected = torch.cat([live.model.with_hidden(row, None, causal, None)[1] for row in rows])
+    expected = torch.cat([with_hidden(live.model, row, None, causal, None)[1] for row in rows])
     torch.testing.assert_close(torch.tensor(found["right"]), expected, atol=1e-4, rtol=0)
     assert found["kept"] and found["saved"] and found["losses"][-1] < found["losses"][0] / 2
     # GPT-2 counts its positions from the first slot, padding or not.

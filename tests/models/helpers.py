@@ -16,6 +16,7 @@ from babylm.data.preparation import prepare
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
 from babylm.models.export import blueprint, write_export
 from babylm.models.plain import Plain
+from babylm.models.tensors import Inputs
 from babylm.tokenization.recipes import MorfessorBpe
 from babylm.tokenization.vocabulary import Vocabulary
 
@@ -78,3 +79,9 @@ def exported(folder, prepared, option, backend, facts=None, **changes):
     plan = blueprint(model, prepared.tokenizer_folder, backend)
     write_export(folder, plan, model.pretrained.state_dict(), facts or {})
     return model
+
+
+def with_hidden(model, *inputs):
+    """The logits, and the vectors that the head read."""
+    states = model.hidden(Inputs(*inputs))
+    return model.head(states), states.vectors

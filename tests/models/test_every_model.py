@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.models.helpers import architecture, small_model, token_ids, vocabulary
+from tests.models.helpers import architecture, small_model, token_ids, vocabulary, with_hidden
 
 CASES = {
     "gpt_bert-causal": ("tiny", True, {}),
@@ -88,7 +88,7 @@ def test_the_head_runs_on_the_scored_positions_only_and_gives_the_logits_of_the_
 def test_the_hidden_states_are_those_of_the_headless_model_at_the_scored_positions(case):
     model, causal = make(case)
     ids, positions = token_ids(), torch.tensor([30, 2, 17])
-    logits, hidden = model.with_hidden(ids, None, causal, positions)
+    logits, hidden = with_hidden(model, ids, None, causal, positions)
     expected = model.pretrained.base_model(input_ids=ids).last_hidden_state.flatten(0, 1)[positions]
     torch.testing.assert_close(hidden, expected, atol=1e-5, rtol=1e-5)
     assert torch.equal(logits, model(ids, None, causal, positions)) and hidden.requires_grad and model.width == 32

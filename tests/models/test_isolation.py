@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from babylm.models.base import isolating
-from tests.models.helpers import small_model, token_ids
+from tests.models.helpers import small_model, token_ids, with_hidden
 
 MIXED = torch.tensor([True, False, True])
 
@@ -24,10 +24,10 @@ def test_a_piece_has_the_same_logits_packed_as_alone(option, causal, masks):
     real = torch.arange(24) < torch.tensor([24, 24, 17])[:, None]
     pieces = [(0, 0, 5), (0, 5, 6), (0, 6, 9), (0, 9, 24), (1, 0, 20), (1, 20, 24), (2, 0, 11), (2, 11, 17)]
     kinds = torch.as_tensor(causal).expand(3).tolist()
-    alone = [model.with_hidden(ids[None, row, a:b], None, kinds[row], None) for row, a, b in pieces]
+    alone = [with_hidden(model, ids[None, row, a:b], None, kinds[row], None) for row, a, b in pieces]
     positions = real.flatten().nonzero()[:, 0]
     with isolating(model, 1):
-        packed = model.with_hidden(ids, real, causal, positions)
+        packed = with_hidden(model, ids, real, causal, positions)
         few = model(ids, real, causal, positions[[40, 3, 60]])
     assert model.masks_documents == masks
     for found, wanted in zip(packed, zip(*alone, strict=True), strict=True):

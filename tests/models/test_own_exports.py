@@ -20,7 +20,7 @@ from babylm.models.export import blueprint, require_faithful, write_export
 from babylm.models.loading import load_model
 from babylm.training.checkpoint import SafeCheckpointIO
 from tests.evaluation.support import flat_scores, load, write_pairs
-from tests.models.helpers import exported, small_model, token_ids
+from tests.models.helpers import exported, small_model, token_ids, with_hidden
 
 LONG = "The children are walking at home, aren't they? The children are painting at home"
 BIGRAM = """from torch import nn
@@ -166,9 +166,9 @@ def test_a_change_that_an_export_would_lose_is_refused(prepared, change):
 
 def test_an_override_of_forward_reaches_with_hidden_and_the_check_of_an_export(tmp_path, prepared):
     (model, plan), ids = planned(prepared, "tiny"), token_ids()
-    before = model.with_hidden(ids, None, True, None)
+    before = with_hidden(model, ids, None, True, None)
     double_the_logits(model)
-    torch.testing.assert_close(model.with_hidden(ids, None, True, None), (2 * before[0], before[1]))
+    torch.testing.assert_close(with_hidden(model, ids, None, True, None), (2 * before[0], before[1]))
     with pytest.raises(UserError, match="other logits"):
         write_export(tmp_path / "model", plan, model.pretrained.state_dict(), {}, model)
     assert not list(tmp_path.iterdir())

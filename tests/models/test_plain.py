@@ -8,7 +8,7 @@ from babylm.errors import UserError
 from babylm.evaluation.scorer import context_length
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
 from babylm.models.plain import Plain
-from tests.models.helpers import small_model, token_ids, users, vocabulary
+from tests.models.helpers import small_model, token_ids, users, vocabulary, with_hidden
 
 BIGRAM = users("networks.Bigram")
 
@@ -30,7 +30,7 @@ def test_each_row_gets_the_attention_that_it_asks_for(name):
     causal, positions, mask = [True, False, True], torch.tensor([30, 14, 5, 17]), torch.ones(3, 12, dtype=torch.bool)
     expected = model.pretrained.model.network
     expected = users("networks.Transformer").forward(expected, ids, mask, torch.tensor(causal)).flatten(0, 1)
-    logits, hidden = model.with_hidden(ids, mask, torch.tensor(causal), positions)
+    logits, hidden = with_hidden(model, ids, mask, torch.tensor(causal), positions)
     torch.testing.assert_close(logits, expected[positions])
     torch.testing.assert_close(model.pretrained.model.network.head(hidden), logits)
 
@@ -38,14 +38,14 @@ def test_each_row_gets_the_attention_that_it_asks_for(name):
 def test_a_head_whose_logits_are_mixed_afterwards_runs_everywhere():
     model, ids, positions = small_model("networks.Echo", True), token_ids(), torch.tensor([30, 2, 17])
     network = model.pretrained.model.network
-    logits, hidden = model.with_hidden(ids, None, True, positions)
+    logits, hidden = with_hidden(model, ids, None, True, positions)
     torch.testing.assert_close(logits, network(ids).flatten(0, 1)[positions])
     assert torch.equal(hidden, network.embedding(ids.flatten()[positions]))
 
 
 def test_a_network_without_a_head_gives_logits_and_no_hidden_states():
     model, ids = small_model(BIGRAM, True), token_ids()
-    logits, hidden = model.with_hidden(ids, None, True, torch.tensor([13]))
+    logits, hidden = with_hidden(model, ids, None, True, torch.tensor([13]))
     assert torch.equal(logits[0], model.pretrained.model.network.table.weight[ids[1, 1]])
     assert hidden is None and model.width is None
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional
@@ -15,11 +17,13 @@ from babylm.models.gpt_bert import GptBert
 from babylm.objectives.base import NO_TARGET as NO
 from babylm.objectives.base import Scoring, Step
 from babylm.objectives.clm import Clm
+from babylm.objectives.cross_entropy import head_and_loss
 from babylm.objectives.gpt_bert import GptBertObjective
 from babylm.objectives.mlm import Mlm
 from babylm.objectives.mntp import Mntp
 from babylm.objectives.mtp import Mtp
 from babylm.objectives.rtd import Rtd
+from babylm.objectives.shapes import arranged, padded
 from babylm.tokenization.vocabulary import Vocabulary
 
 BOS, PAD, MASK, A, B, C = 1, 3, 4, 10, 11, 12
@@ -141,9 +145,9 @@ def test_loss_z_loss_and_outcome_are_those_of_the_full_logits(objective):
 def test_padding_changes_no_loss(objective):
     model, tokens, masker = model_for(objective), random_rows(1), MaskOnly(*range(5, 80))
     plain = objective.examples(step_of(tokens, masker))
-    padded = objective.examples(step_of(functional.pad(tokens, (0, 7), value=PAD), masker))
-    assert torch.equal(plain.counts(), padded.counts())
-    torch.testing.assert_close(*(objective.loss(model, e, Scoring()).losses for e in (plain, padded)))
+    filled = objective.examples(step_of(functional.pad(tokens, (0, 7), value=PAD), masker))
+    assert torch.equal(plain.counts(), filled.counts())
+    torch.testing.assert_close(*(objective.loss(model, e, Scoring()).losses for e in (plain, filled)))
 
 
 @pytest.mark.parametrize("objective", [Mlm(), Mntp(), Clm(), Rtd()])
@@ -190,22 +194,51 @@ class RefuseHostReads(TorchDispatchMode):
 
 @every_objective
 @pytest.mark.parametrize("kind", [StandardMasker, SpanMasker, FrequencyMasker, SmoothedMasker, SoftAmlmMasker])
-def test_with_static_shapes_a_step_reads_nothing_back_and_has_the_same_loss(objective, kind):
+@pytest.mark.parametrize("compiled", [None, head_and_loss])
+def test_with_a_fixed_room_masking_and_the_loss_read_nothing_back_and_the_loss_is_the_same(objective, kind, compiled):
     model, masker = model_for(objective), kind()
     masker.setup(torch.arange(200), 0.3)
     step = step_of(random_rows(32), masker)
     with RefuseHostReads():
         examples = objective.examples(step)
-        static = objective.loss(model, examples, Scoring(1e-4, True, static_shapes=True))
-        static.losses.sum().backward()
+    (fixed,) = arranged([examples], fixed_room=True)
+    with RefuseHostReads():
+        static = objective.loss(model, fixed, Scoring(1e-4, True, compiled=compiled))
+        gradients = torch.autograd.grad(static.losses.sum() + static.penalty, list(model.parameters()))
         if kind is SoftAmlmMasker and static.outcome:
             masker.observe(static.outcome)
     counted = objective.loss(model, examples, Scoring(1e-4, True))
     torch.testing.assert_close((static.losses, static.penalty), (counted.losses, counted.penalty))
+    expected = torch.autograd.grad(counted.losses.sum() + counted.penalty, list(model.parameters()))
+    torch.testing.assert_close(gradients, expected, atol=1e-3, rtol=1e-3)
     if static.outcome:
-        assert static.outcome.was_masked.sum() == counted.outcome.was_masked.sum()
+        for part in ("tokens", "correct", "loss"):
+            sums = [getattr(found, part)[found.was_masked].sum() for found in (static.outcome, counted.outcome)]
+            torch.testing.assert_close(*sums)
 
 
-def test_with_static_shapes_targets_that_find_no_room_spoil_the_loss_instead_of_vanishing():
-    examples = Mlm().examples(step_of(random_rows(64), MaskOnly(*range(200))))
-    assert Mlm().loss(model_for(Mlm()), examples, Scoring(static_shapes=True)).losses.isnan()
+def test_a_masker_that_overflows_the_room_gets_the_loss_of_all_its_targets():
+    model, examples = model_for(Mlm()), Mlm().examples(step_of(random_rows(64), MaskOnly(*range(200))))
+    (usual,), (fixed,) = (arranged([e], True) for e in (Mlm().examples(step_of(random_rows(64))), examples))
+    assert usual.room < examples.counts() <= fixed.room
+    expected = functional.cross_entropy(model(examples.inputs, None, False, None), examples.targets.flatten())
+    torch.testing.assert_close(Mlm().loss(model, fixed, Scoring()).losses[0], expected * examples.counts()[0])
+
+
+def test_the_room_is_one_for_all_mask_rates_of_a_run_and_causal_rows_come_first():
+    step = replace(step_of(random_rows(128, 128)), highest_rate=0.3)
+    for number, rate in enumerate((0.3, 0.22, 0.15)):
+        examples = GptBertObjective(1, "rows").examples(replace(step, rate=rate, number=number))
+        (fixed,) = arranged([examples], fixed_room=True)
+        assert (fixed.room, fixed.causal_rows, fixed.causal.tolist()) == (11_008, 64, [True] * 64 + [False] * 64)
+        assert torch.equal(fixed.inputs[:64], step.tokens[examples.causal])
+        assert torch.equal(fixed.targets[64:], examples.targets[~examples.causal])
+
+
+@every_objective
+@pytest.mark.parametrize("length, expected", [(9, 16), (16, 16), (17, 24)])
+def test_uneven_rows_get_one_of_few_lengths_always_a_mask_and_the_same_loss(objective, length, expected):
+    model, examples = model_for(objective), objective.examples(step_of(random_rows(8, length)))
+    longer = padded(examples, 24)
+    assert longer.attention_mask.shape == longer.inputs.shape == (8, expected)
+    torch.testing.assert_close(*(objective.loss(model, e, Scoring()).losses for e in (examples, longer)))

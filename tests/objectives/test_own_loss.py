@@ -9,6 +9,7 @@ from babylm.objectives.clm import Clm, look_ahead
 from babylm.objectives.mlm import Mlm
 from babylm.objectives.prediction import TokenObjective
 from babylm.objectives.rtd import Rtd
+from babylm.objectives.shapes import arranged
 from tests.lab import column, read_metrics
 
 
@@ -77,13 +78,13 @@ def test_an_objectives_own_figure_is_validated_by_its_own_loss_beside_the_built_
     assert last["valid/half"] == pytest.approx(last["valid/masked_loss"] / 2)
 
 
-@pytest.mark.parametrize("static_shapes", [False, True])
-def test_terms_add_up_to_torchs_own_label_smoothing(lab, tmp_path, static_shapes):
+@pytest.mark.parametrize("fixed_room", [False, True])
+def test_terms_add_up_to_torchs_own_label_smoothing(lab, tmp_path, fixed_room):
     module = lab.module(tmp_path, "objective=clm", "packing=sentence", "model.dropout=0")
     examples = Smoothed().examples(module._step(module.data.batch_at(0, 8), module.masker, 0.1, 0))
     logits = module.model(examples.inputs, examples.attention_mask, True, None)
     expected = nn.functional.cross_entropy(logits, examples.targets.flatten(), label_smoothing=0.1, reduction="sum")
-    result = Smoothed().loss(module.model, examples, Scoring(static_shapes=static_shapes))
+    result = Smoothed().loss(module.model, arranged([examples], fixed_room)[0], Scoring())
     torch.testing.assert_close(result.losses[0], expected)
 
 

@@ -118,7 +118,7 @@ def test_each_job_of_a_process_is_compiled_afresh(lab, tmp_path):
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
         for job in "ab":
             lab.fit(tmp_path / job, "trainer.compile=true", "trainer.max_steps=1")
-    assert len(graphs) == 2
+    assert len(graphs) == 4  # each has a layer, and the head with the loss
 
 
 def test_a_run_under_nohup_outlives_its_terminal(lab, tmp_path):

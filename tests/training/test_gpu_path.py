@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-from dataclasses import replace
 
 import lightning
 import pytest
@@ -11,7 +10,6 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 from torch._dynamo.utils import counters
-from torch._inductor import config as inductor
 from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -21,15 +19,13 @@ from babylm.training.optimizers import muon, normuon
 from benchmarks import gpu_check
 
 QUIET = ("validation.at_start=false", "validation.max_tokens=32")
-as_on_a_gpu = LambdaCallback(
-    on_train_start=lambda _, module: setattr(module, "_scoring", replace(module._scoring, static_shapes=True))
-)
 
 
 @pytest.mark.parametrize(
     "model, expected",
-    # Rotary has two kinds of block, and a graph for each kind of attention: more than Dynamo's usual limit.
-    [("tiny", [1] * 4 + [2] * 4 + [3] * 4), ("rotary_tiny", [2, 4, 4, 4, 6, 8, 8, 8, 10, 12, 12, 12])],
+    # Rotary has two kinds of block, and a graph for each kind of attention: more than Dynamo's usual limit. The head
+    # adds one for causal steps and one for masked ones, whose rooms are the same for all row lengths.
+    [("tiny", [2, 3, 3, 3] + [4] * 4 + [5] * 4), ("rotary_tiny", [3, 6, 6, 6, 8, 10, 10, 10, 12, 14, 14, 14])],
 )
 @pytest.mark.slow
 def test_equal_blocks_share_one_unbroken_graph_for_each_shape_whatever_the_mask_rate(lab, tmp_path, model, expected):
@@ -39,7 +35,7 @@ def test_equal_blocks_share_one_unbroken_graph_for_each_shape_whatever_the_mask_
     count = LambdaCallback(on_train_batch_end=lambda *_: seen.append(len(graphs)))
     counters.clear()
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
-        lab.fit(tmp_path, *settings, callbacks=[as_on_a_gpu, count])
+        lab.fit(tmp_path, *settings, callbacks=[count])
     assert seen == expected and not counters["graph_break"]
 
 
@@ -65,12 +61,13 @@ class Watch(TorchFunctionMode, lightning.Callback):
 
     def __init__(self):
         super().__init__()
-        self.reads, self.attention = [], []
+        self.reads, self.attention, self.attended_rows = [], [], []
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, result = function.__name__, function(*args, **(kwargs or {}))
         if name == "scaled_dot_product_attention":
             self.attention.append(kwargs)
+            self.attended_rows.append(len(args[0]))
         if any(isinstance(x, nn.Parameter) or hasattr(x, "on_device") for x in tree_leaves((args, kwargs))):
             by_mask = name == "__getitem__" and any(getattr(x, "dtype", 0) == torch.bool for x in tree_leaves(args[1]))
             self.reads[-1] += [name] * (name in self.READS or by_mask)
@@ -90,49 +87,40 @@ class Watch(TorchFunctionMode, lightning.Callback):
 
 
 @pytest.mark.parametrize("recipe", ["strict_small", "speedrun"])
-def test_only_a_logged_step_waits_for_the_device_and_rotary_needs_no_mask(lab, tmp_path, monkeypatch, recipe):
+def test_an_unlogged_step_waits_for_the_device_once_and_rotary_needs_no_mask(lab, tmp_path, monkeypatch, recipe):
     monkeypatch.setattr("babylm.models.rotary.eager_on_cpu", lambda tensor: False)
     watch, settings = Watch(), [f"experiment={recipe}", "data.seq_len_schedule=[]", "trainer.max_steps=5", *QUIET]
-    lab.fit(tmp_path, *settings, "trainer.log_every_n_steps=3", callbacks=[as_on_a_gpu, watch])
-    assert [watch.reads[step] for step in (0, 1, 3)] == [[], [], []] and "__float__" in watch.reads[2]
+    with torch.compiler.set_stance("force_eager"):
+        lab.fit(tmp_path, *settings, "trainer.log_every_n_steps=3", "trainer.compile=true", callbacks=[watch])
+    # That one read tells whether the targets fit their room.
+    assert [watch.reads[step] for step in (0, 1, 3)] == [["tolist"]] * 3 and "__float__" in watch.reads[2]
     if recipe == "speedrun":
         assert {(call["attn_mask"], call["is_causal"]) for call in watch.attention} == {(None, True), (None, False)}
+        assert sum(watch.attended_rows) == 5 * 8  # each row of each step once, in the one layer
 
 
-@pytest.mark.parametrize("fault", [None, "backward", "replay", "always"])
-def test_graphs_are_rehearsed_without_a_trace_and_given_up_aloud(tmp_path, capsys, monkeypatch, fault):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    model, inputs, passes = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()), torch.randn(8, 4), []
-
-    def forward():
-        passes.append(graphed := inductor.triton.cudagraphs)
-        loss = model(inputs).square().sum()
-        if fault == "always" and torch._dynamo.eval_frame._stance.stance != "force_eager":
-            raise RuntimeError("no compiler")
-        if fault == "backward" and graphed:
-            loss.register_hook(lambda _: 1 / 0)
-        return (2 * loss if fault == "replay" and len(passes) == 3 else loss,)
-
-    compiler = compiling.Compiler()
-    compiler.start(model, tmp_path, few_shapes=True, graphs=True)
-    torch.manual_seed(0)
-    (loss,), said = compiler.run(forward, "shape"), capsys.readouterr().err
-    assert (said.count("CUDA graphs failed"), said.count("uncompiled")) == (bool(fault), fault == "always")
-    assert compiler.uses_graphs == passes[-1] == (fault is None)
-    if fault != "always":
-        assert model[1].num_batches_tracked == 1 and model[0].weight.grad is None
-        torch.manual_seed(0)
-        before = len(passes)
-        assert compiler.run(forward, "shape")[0] == loss and len(passes) == before + 1
+@pytest.mark.parametrize(
+    "settings, compiler, compiles",
+    [
+        (["model=rotary_tiny", "trainer.max_steps=100000000"], "sh", True),
+        (["model=rotary_tiny", "trainer.max_steps=100000000"], "no-such-compiler", False),
+        (["model=rotary_tiny", "trainer.max_steps=100000000", "trainer.compile=false"], "sh", False),
+        (["model=rotary_tiny", "trainer.max_steps=1000"], "sh", False),
+        (["model=tiny", "trainer.max_steps=100000000"], "sh", False),
+    ],
+)
+def test_a_cpu_compiles_a_long_run_of_rotary_if_it_can(lab, tmp_path, monkeypatch, settings, compiler, compiles):
+    monkeypatch.setenv("CXX", compiler)
+    assert lab.module(tmp_path, *settings).compiler.works == compiles
 
 
 def test_the_compilers_cache_follows_cache_dir_unless_the_user_has_placed_it(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", default_cache_dir())
     for job in "ab":
-        compiling.Compiler().start(nn.Identity(), tmp_path / job, True, False)
+        compiling.Compiler().start(nn.Identity(), tmp_path / job, True)
         assert cache_dir() == str(tmp_path / job / "compiled")
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "mine")
-    compiling.Compiler().start(nn.Identity(), tmp_path, True, False)
+    compiling.Compiler().start(nn.Identity(), tmp_path, True)
     assert cache_dir() == str(tmp_path / "mine")
 
 

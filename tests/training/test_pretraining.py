@@ -232,7 +232,7 @@ def test_a_gpu_with_its_defaults_follows_the_losses_of_the_cpu(lab, tmp_path, ob
 def test_cuda_graphs_follow_the_losses_of_the_cpu_through_two_row_lengths(lab, tmp_path, choice):
     settings = [choice, "model.layers=3", "model.dropout=0", "data.seq_len_schedule=[[8,0.5]]"]
     (_, cpu), (module, gpu) = (lab.fit(tmp_path / k, *settings, f"trainer.accelerator={k}") for k in ("cpu", "cuda"))
-    assert module.compiler.uses_graphs
+    assert module.replays_steps
     assert column(gpu, "train/loss") == pytest.approx(column(cpu, "train/loss"), rel=0.03)
 
 
@@ -245,6 +245,7 @@ def test_a_compiled_run_has_one_graph_for_both_kinds_of_attention_and_the_same_l
     torch.compiler.reset()
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph.forward):
         lab.fit(tmp_path / "compiled", *settings, callbacks=[counts])
-    assert counts.seen == [1] * 8
+    # The layer, and the head with the loss: a step this small has room for all its positions.
+    assert counts.seen == [2] * 8
     compiled = read_metrics(tmp_path / "compiled")
     assert column(compiled, "train/loss") == pytest.approx(column(plain, "train/loss"), abs=1e-4)

@@ -18,7 +18,7 @@ class FeedbackCallback(lightning.Callback):
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
         if not (masker := module.adaptive_masker):
             return
-        for outcome in module.outcomes:
+        for outcome in module.last_step.outcomes:
             masker.observe(outcome)
         if trainer.global_step % masker.update_interval == 0:
             masker.tally = module.sum_over_ranks(masker.tally)

@@ -19,27 +19,50 @@ class AdamW(AdamSettings):
 
 
 class FusedAdamW(Optimizer):
-    """Unlike `torch.optim.AdamW(fused=True)`, it lets float16 gradients be unscaled before clipping."""
+    """Unlike `torch.optim.AdamW(fused=True)`, it lets float16 gradients be unscaled before clipping.
+
+    `update` reads the rates from tensors, so that it can be recorded once and replayed under any schedule.
+    """
 
     def __init__(self, groups: list[dict[str, Any]], settings: AdamSettings) -> None:
         defaults = {name: getattr(settings, name) for name in ("lr", "betas", "eps", "weight_decay")}
         # "fused" makes load_state_dict put the step counts on the device, where the kernel reads them.
         super().__init__(groups, {**defaults, "fused": True})
+        self._rates: dict[Tensor, Tensor] = {}
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        with torch.no_grad():
-            for group in self.param_groups:
-                if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                    self._update(group, weights)
+        self.load_rates()
+        self.update()
         return loss
 
+    def load_rates(self) -> None:
+        """Copy each group's `lr`, which schedulers and monitors know as a number, to its tensor."""
+        for group in self.param_groups:
+            self._rate(group).fill_(group["lr"])
+
+    def _rate(self, group: dict[str, Any]) -> Tensor:
+        # By its first weight, because loading a state replaces the group.
+        first = group["params"][0]
+        if first not in self._rates:
+            self._rates[first] = torch.zeros((), dtype=torch.float32, device=first.device)
+        return self._rates[first]
+
+    @torch.no_grad()
+    def update(self) -> None:
+        for group in self.param_groups:
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._update(group, weights)
+
+    def speed_up(self, compile: Callable[..., Any], bfloat16: bool) -> None:
+        """Called in a compiled run, with the function that compiles and whether its products are in bfloat16."""
+
     def _update(self, group: dict[str, Any], weights: list[Tensor]) -> None:
-        self._adam(group, weights, onto=weights, lr=group["lr"], weight_decay=group["weight_decay"])
+        self._adam(group, weights, onto=weights, lr=self._rate(group), weight_decay=group["weight_decay"])
 
     def _adam(
-        self, group: dict[str, Any], weights: list[Tensor], onto: list[Tensor], lr: float, weight_decay: float
+        self, group: dict[str, Any], weights: list[Tensor], onto: list[Tensor], lr: float | Tensor, weight_decay: float
     ) -> None:
         """Advance the moments of `weights`, and apply the resulting step to `onto`."""
         states = [self.state[weight] for weight in weights]

@@ -28,4 +28,4 @@ class LambOptimizer(FusedAdamW):
         weight_norms = torch.stack(torch._foreach_norm(weights))
         update_norms = torch.stack(torch._foreach_norm(updates))
         trust = torch.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1.0)
-        torch._foreach_addcmul_(weights, updates, trust.unbind(), value=group["lr"])
+        torch._foreach_addcmul_(weights, updates, (trust * self._rate(group)).unbind())

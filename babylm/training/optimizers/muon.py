@@ -92,6 +92,11 @@ def _heads(model: nn.Module) -> set[Any]:
 
 
 class MuonOptimizer(FusedAdamW):
+    _bfloat16 = False
+
+    def speed_up(self, compile: Callable[..., Any], bfloat16: bool) -> None:
+        self._bfloat16 = bfloat16
+
     def _update(self, group: dict[str, Any], weights: list[Tensor]) -> None:
         if "iterations" not in group:
             super()._update(group, weights)
@@ -113,25 +118,29 @@ class MuonOptimizer(FusedAdamW):
     def _step_alike(self, group: dict[str, Any], weights: list[Tensor], directions: Tensor) -> None:
         """Move weights of one shape together. `directions` is [count, rows, columns]."""
         outputs, inputs = directions.shape[:0:-1] if group["transposed"] else directions.shape[1:]
-        updates = orthogonalise(directions, [QUINTIC] * group["iterations"]).reshape(-1, *weights[0].shape)
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        rate = group["lr"] * max(1, outputs / inputs) ** 0.5
-        torch._foreach_add_(weights, updates.contiguous().unbind(), alpha=-rate)
+        updates = orthogonalise(directions, [QUINTIC] * group["iterations"], self._bfloat16).to(directions.dtype)
+        rate = self._rate(group)
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        steps = updates * (rate * max(1, outputs / inputs) ** 0.5)
+        torch._foreach_sub_(weights, steps.reshape(-1, *weights[0].shape).unbind())
 
 
 def orthogonalise(
     matrices: Tensor,
     quintics: Sequence[tuple[float, float, float]],
+    bfloat16: bool = False,
     divisor: Callable[[Tensor], Tensor] = lambda norms: norms.clamp(min=1e-7),
 ) -> Tensor:
-    """Push the singular values of [count, rows, columns] towards 1, by Newton-Schulz iteration."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT, quintics, divisor).mT
-    # bfloat16 is accurate enough, but fast only where the hardware has it.
-    native_bfloat16 = matrices.is_cuda and torch.cuda.get_device_capability(matrices.device)[0] >= 8
-    x = matrices / divisor(matrices.norm(dim=(1, 2), keepdim=True))
-    x = x.to(torch.bfloat16 if native_bfloat16 else torch.float32)
+    """Push the singular values of [count, rows, columns] towards 1, by Newton-Schulz iteration.
+
+    bfloat16 is accurate enough, but fast only where the hardware has it. A GPU that does always uses it.
+    """
+    bfloat16 = torch.cuda.get_device_capability(matrices.device)[0] >= 8 if matrices.is_cuda else bfloat16
+    x = torch.empty_like(matrices, dtype=torch.bfloat16 if bfloat16 else torch.float32)
+    torch.div(matrices, divisor(matrices.norm(dim=(1, 2), keepdim=True)), out=x)
+    is_tall = x.shape[1] > x.shape[2]
     for a, b, c in quintics:
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.to(matrices.dtype)
+        gram = x.mT @ x if is_tall else x @ x.mT
+        terms = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, x, terms, beta=a) if is_tall else torch.baddbmm(x, terms, x, beta=a)
+    return x

@@ -1,5 +1,6 @@
 """NorMuon (Li et al. 2025): Muon with steps of even size for each output, Polar Express and cautious decay."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,30 +40,52 @@ class NorMuon(Muon):
         return NorMuonOptimizer(self.groups(model, own), self)
 
 
-def polar_express(matrices: Tensor) -> Tensor:
-    return orthogonalise(matrices, _POLAR_EXPRESS, lambda norms: 1.02 * norms + 1e-6)
+def polar_express(matrices: Tensor, bfloat16: bool = False) -> Tensor:
+    return orthogonalise(matrices, _POLAR_EXPRESS, bfloat16, lambda norms: 1.02 * norms + 1e-6)
+
+
+def _steps(
+    updates: Tensor, weights: Tensor, moments: Tensor | None, rates: Tensor, beta: float, cautious: bool
+) -> Tensor:
+    """What to take from `weights`, [count, outputs, inputs]. It advances the `moments` of the rows.
+
+    rates: that of the orthogonal `updates`, and that of the decay.
+    """
+    updates = updates.to(weights.dtype)
+    if moments is not None:
+        squares = updates.square().mean(dim=2, keepdim=True)
+        scales = 1 / (moments.lerp_(squares, 1 - beta).sqrt() + 1e-10)
+        # Back to the Frobenius norm that it had.
+        before, after = (rows.sum(dim=1, keepdim=True) for rows in (squares, squares * scales * scales))
+        updates = updates * (scales * (before / after.clamp(min=1e-30)).sqrt())
+    decayed = weights * (updates * weights >= 0) if cautious else weights
+    return updates * rates[0] + decayed * rates[1]
 
 
 class NorMuonOptimizer(MuonOptimizer):
+    _steps: Callable[..., Tensor] = staticmethod(_steps)
+
+    def speed_up(self, compile: Callable[..., Any], bfloat16: bool) -> None:
+        super().speed_up(compile, bfloat16)
+        self._steps = compile(_steps)
+
     def _step_alike(self, group: dict[str, Any], weights: list[Tensor], directions: Tensor) -> None:
-        directions = directions.mT if group["transposed"] else directions
-        (_, outputs, inputs), beta = directions.shape, group["row_beta"]
-        plain = [QUINTIC] * group["iterations"]
-        updates = polar_express(directions) if group["polar_express"] else orthogonalise(directions, plain)
-        if beta is not None:
-            states = [self.state[weight] for weight in weights]
-            for state in states:
-                if "row_moment" not in state:
-                    state["row_moment"] = updates.new_zeros(outputs, 1)
-            squares, moments = updates.square().mean(dim=2, keepdim=True), [state["row_moment"] for state in states]
-            torch._foreach_lerp_(moments, squares.unbind(), 1 - beta)
-            scales = 1 / (torch.stack(moments).sqrt() + 1e-10)
-            # Back to the Frobenius norm that it had.
-            before, after = (rows.sum(dim=1, keepdim=True) for rows in (squares, squares * scales * scales))
-            updates = updates * (scales * (before / after.clamp(min=1e-30)).sqrt())
-        updates = updates * max(1, outputs / inputs) ** 0.5
-        updates = (updates.mT if group["transposed"] else updates).reshape(-1, *weights[0].shape)
-        decayed = torch.stack(weights)
-        if group["cautious"]:
-            decayed *= updates * decayed >= 0
-        torch._foreach_add_(weights, decayed.mul_(group["weight_decay"]).add_(updates).unbind(), alpha=-group["lr"])
+        stacked = torch.stack(weights).flatten(2)
+        directions, stacked = (directions.mT, stacked.mT) if group["transposed"] else (directions, stacked)
+        (_, outputs, inputs), beta, rate = directions.shape, group["row_beta"], self._rate(group)
+        if group["polar_express"]:
+            updates = polar_express(directions, self._bfloat16)
+        else:
+            updates = orthogonalise(directions, [QUINTIC] * group["iterations"], self._bfloat16)
+        states = [self.state[weight] for weight in weights] if beta is not None else []
+        for state in states:
+            if "row_moment" not in state:
+                state["row_moment"] = directions.new_zeros(outputs, 1)
+        own = [state["row_moment"] for state in states]
+        moments = torch.stack(own) if own else None
+        rates = torch.stack([rate * max(1, outputs / inputs) ** 0.5, rate * group["weight_decay"]])
+        steps = self._steps(updates, stacked, moments, rates, beta or 0.0, group["cautious"])
+        if moments is not None:
+            torch._foreach_copy_(own, moments.unbind())
+        steps = (steps.mT if group["transposed"] else steps).reshape(-1, *weights[0].shape)
+        torch._foreach_sub_(weights, steps.unbind())
