@@ -245,11 +245,23 @@ class Head(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if self.dense is not None:
             input = F.layer_norm(F.gelu(self.dense(input)).float(), (self.in_features,), eps=1e-6)
+        if torch.compiler.is_compiling():
+            return self._for_a_compiler(input)
         if not self.cap:
             return super().forward(input)
         # Dividing before the product saves a pass over the logits.
         logits = F.linear(input / self.cap, self.weight, None if self.bias is None else self.bias / self.cap)
         return self.cap * logits.float().tanh()
+
+    def _for_a_compiler(self, input: Tensor) -> Tensor:
+        weight = self.weight
+        if self.bias is not None:
+            # As one more feature of the product, the bias and its gradient cost no pass over the logits.
+            input = F.pad(F.pad(input, (0, 1), value=1), (0, 7))
+            weight = F.pad(torch.cat([weight, self.bias[:, None]], dim=1), (0, 7))
+        logits = F.linear(input, weight).float()
+        # This is c tanh(x / c), and a sigmoid is cheaper.
+        return self.cap * (2 * (logits * (2 / self.cap)).sigmoid() - 1) if self.cap else logits
 
 
 class Dropout(nn.Dropout):
@@ -266,6 +278,11 @@ class Dropout(nn.Dropout):
 def eager_on_cpu(tensor: Tensor) -> bool:
     """Where torch fuses little, some operations are faster written out."""
     return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
+def writes_attention_out(query: Tensor) -> bool:
+    """On short rows, a CPU's fused attention takes several times as long as two products and a softmax."""
+    return query.is_cpu
 
 
 def linear(inputs: int, outputs: int, zero: bool = False) -> nn.Linear:
@@ -315,12 +332,16 @@ def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | N
         return torch.cat([attend(*one_way, None, True), attend(*both_ways, rest, False)])
     mask = None if causal or attention_mask is None else attention_mask.view(len(query), 1, -1, key.shape[1])
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    if not (eager_on_cpu(query) and (length := query.shape[2]) <= _SHORT_ROW):
+    if not (writes_attention_out(query) and (length := query.shape[2]) <= _SHORT_ROW):
         return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal).transpose(1, 2)
     bias = torch.full((length, length), -torch.inf if causal else 0, dtype=query.dtype).triu(1)
     if mask is not None:
         bias = torch.where(mask, bias[:1], -torch.inf).repeat_interleave(query.shape[1], dim=0)[:, 0]
-    scores = torch.baddbmm(bias, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=query.shape[3] ** -0.5)
+    queries, keys, scale = query.flatten(0, 1), key.flatten(0, 1).mT, query.shape[3] ** -0.5
+    if torch.compiler.is_compiling():
+        scores = torch.bmm(queries, keys).float() * scale + bias
+    else:
+        scores = torch.baddbmm(bias, queries, keys, alpha=scale)
     return (scores.softmax(dim=-1) @ value.flatten(0, 1)).view(value.shape).transpose(1, 2)
 
 
