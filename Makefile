@@ -25,7 +25,8 @@ bench: $(VENV)/.installed-dev
 
 # A GPU machine may have no network, so this installs nothing.
 gpu-check:
-	$(firstword $(wildcard $(BIN)/python) $(shell command -v python) $(PYTHON)) -m benchmarks.gpu_check
+	$(firstword $(wildcard $(BIN)/python) $(shell command -v python) $(PYTHON)) -m benchmarks.gpu_check \
+		$(if $(CORPUS),"$(CORPUS)") $(if $(EVAL_DATA),"$(EVAL_DATA)") $(SETTINGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -10,8 +10,8 @@ import torch
 from benchmarks.harness import device
 
 BENCHMARKS = (
-    *("encoding", "cold_start", "masking", "step", "hf_trainer", "rotary", "speedrun", "fit_loop", "sharing"),
-    *("scoring", "submission", "startup", "scaling", "curation"),
+    *("encoding", "cold_start", "masking", "step", "hf_trainer", "rotary", "laptop", "speedrun", "fit_loop"),
+    *("sharing", "scoring", "submission", "startup", "scaling", "curation"),
 )
 
 if __name__ == "__main__":

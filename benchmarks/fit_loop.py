@@ -44,9 +44,7 @@ def bare_loop() -> tuple[float, float]:
             group["lr"] = peak * module.optimization.schedule.factor(number, STEPS)
         rate, noise = module.rates.at(number, STEPS), Noise(tokens, 0, number)
         examples = module.objective.examples(Step(tokens, None, number, STEPS, rate, noise, module.masker, corruption))
-        loss = (
-            module.objective.loss(model, examples, Scoring(static_shapes=tokens.is_cuda)).losses / examples.counts()
-        ).sum()
+        loss = (module.objective.loss(model, examples, Scoring()).losses / examples.counts()).sum()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0, foreach=True)
         optimizer.step()

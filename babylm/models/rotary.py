@@ -325,11 +325,9 @@ def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | N
     if not isinstance(causal, bool):
         if causal in (0, len(query)):
             return attend(query, key, value, attention_mask, causal > 0)
-        one_way, both_ways = zip(
-            *(part.split([causal, len(part) - causal]) for part in (query, key, value)), strict=True
-        )
-        rest = None if attention_mask is None else attention_mask[causal:]
-        return torch.cat([attend(*one_way, None, True), attend(*both_ways, rest, False)])
+        queries, keys, values = (part.split([causal, len(part) - causal]) for part in (query, key, value))
+        masks = (None, None if attention_mask is None else attention_mask[causal:])
+        return torch.cat([attend(queries[n], keys[n], values[n], masks[n], causal=n == 0) for n in range(2)])
     mask = None if causal or attention_mask is None else attention_mask.view(len(query), 1, -1, key.shape[1])
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
     if not (writes_attention_out(query) and (length := query.shape[2]) <= _SHORT_ROW):

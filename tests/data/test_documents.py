@@ -109,3 +109,23 @@ def test_a_run_does_not_continue_on_the_same_text_in_other_documents(lab, tmp_pa
     file.write_text("\n\n".join(lab.lines[:99]))
     with pytest.raises(UserError, match="the data has changed"):
         lab.whole(tmp_path / "run", *settings)
+
+
+@pytest.mark.parametrize("shuffle", ["false", "true"])
+def test_line_starts_open_every_line_and_leave_the_lines_of_a_document_in_order(lab, tmp_path, shuffle):
+    for name, lines in {"a.txt": lab.lines[:40], "b.txt": lab.lines[40:70]}.items():
+        (tmp_path / name).write_text("\n".join(lines))
+    settings = [DOCUMENTS, "packing.line_starts=true", f"packing.shuffle={shuffle}", "data.batch_size=1"]
+    data = lab.data(f"data.train={tmp_path}", *settings)
+    rows, _ = data.order.at(0, 1)
+    in_order = rows.read(rows.store.tokens, rows.starts.argsort(), data.prepared.vocabulary.bos_id)
+    # Each row has a start token of its own, also in the middle of a line.
+    stream = [
+        row if start in rows.markers + 1 else row[1:] for row, start in zip(in_order, sorted(rows.starts), strict=True)
+    ]
+    lines = [
+        line.strip() for line in data.loaded_tokenizer.decode([int(t) for row in stream for t in row]).split("<s>")
+    ]
+    found = [line for line in lines if line]
+    assert found == lab.lines[:70] or (shuffle == "true" and found == lab.lines[40:70] + lab.lines[:40])
+    assert "2 documents" in rows.losses

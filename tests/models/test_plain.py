@@ -8,6 +8,7 @@ from babylm.errors import UserError
 from babylm.evaluation.scorer import context_length
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
 from babylm.models.plain import Plain
+from babylm.models.tensors import Inputs
 from tests.models.helpers import small_model, token_ids, users, vocabulary, with_hidden
 
 BIGRAM = users("networks.Bigram")
@@ -83,3 +84,28 @@ def test_what_the_network_cannot_give_or_an_export_cannot_store_is_refused():
         Plain(BIGRAM, {"activation": nn.ReLU()})
     with pytest.raises(UserError, match=r"model\.vocab_size comes from"):
         Plain(BIGRAM, {"vocab_size": 3})
+
+
+class Halves(nn.Module):
+    def __init__(self, vocab_size, factor=1):
+        super().__init__()
+        self.embedding, self.head, self.factor = nn.Embedding(vocab_size, 8), nn.Linear(8, vocab_size), factor
+
+    def hidden(self, input_ids):
+        return self.embedding(input_ids)
+
+    def forward(self, input_ids):
+        return self.factor * self.head(self.hidden(input_ids))
+
+
+class Noisy(Halves):
+    def forward(self, input_ids):
+        return super().forward(input_ids) + self.training
+
+
+@pytest.mark.parametrize("network, factor, is_split", [(Halves, 1, True), (Halves, 2, False), (Noisy, 1, False)])
+def test_hidden_and_head_run_apart_only_where_forward_does_no_more(network, factor, is_split):
+    model, ids = Plain(network, {"factor": factor}).build(vocabulary(), 16, attention=CAUSAL), token_ids()
+    states = model.hidden(Inputs(ids, None, True, positions := torch.tensor([30, 2, 17])))
+    assert (states.logits is None) == is_split
+    torch.testing.assert_close(model.head(states), model.pretrained.model.network(ids).flatten(0, 1)[positions])

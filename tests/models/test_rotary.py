@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from babylm import UserError
+from babylm.models.loading import load_model
 from babylm.models.rotary import Dropout, Rotary, attend
 from tests import commands
 from tests.lab import options, read_metrics
@@ -13,6 +14,7 @@ SIZES = {"layers": 4, "width": 48, "heads": 2, "feed_forward": 40}
 SWITCHES = [
     *({}, {"values": "first"}, {"values": "own"}, {"activation": "relu2"}, {"rotary_base": 50}, {"rotary_base": None}),
     *({"soft_cap": 2}, {"soft_cap": None}, *({key: False} for key in ("qk_norm", "shortcut", "unet", "gate"))),
+    *({"rank": 6}, {"tied": True}, {"rank": 6, "tied": True}, {"loops": 2}, {"loops": 2, "values": "first"}),
 ]
 
 
@@ -39,8 +41,11 @@ def by_the_formulas(weights, ids, causal, **switches):
         )
 
     x = x0 = norm(weights["embedding.weight"][ids])
-    outputs, first_values = [], {}
-    for layer in range(layers):
+    if "rank" in given:
+        x = x0 = norm(x0 @ weights["widen.weight"].T)
+    for layer in list(range(layers)) * given.get("loops", 1):
+        if layer == 0:
+            outputs, first_values = [], {}
         own = {name.split(".", 2)[2]: w for name, w in weights.items() if name.startswith(f"blocks.{layer}.")}
         if given.get("unet", True) and layer >= layers / 2:
             x = x + weights["skips"][layers - 1 - layer] * outputs[layers - 1 - layer]
@@ -69,7 +74,13 @@ def by_the_formulas(weights, ids, causal, **switches):
         swiglu = given["activation"] == "swiglu"
         inner = F.silu(norm(x) @ own["feed_forward.gate.weight"].T) * up if swiglu else up.relu() ** 2
         outputs.append(x := x + inner @ own["feed_forward.down.weight"].T)
-    logits, cap = norm(x) @ weights["head.weight"].T + weights["head.bias"], given["soft_cap"]
+    x = norm(x)
+    if "rank" in given or "tied" in given:
+        dense = x @ weights["head.dense.weight"].T
+        dense = dense * (1 + (dense / math.sqrt(2)).erf()) / 2
+        x = norm(dense - dense.mean(-1, keepdim=True))
+    table = weights["embedding.weight" if "tied" in given else "head.weight"]
+    logits, cap = x @ table.T + weights["head.bias"], given["soft_cap"]
     return cap * (logits / cap).tanh() if cap else logits
 
 
@@ -84,11 +95,48 @@ def test_logits_and_gradients_are_those_of_the_formulas_for_rows_of_both_kinds(s
     torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
 
 
-def test_the_compilers_forms_of_norm_and_rotation_give_the_same_logits(monkeypatch):
+@pytest.mark.parametrize("switches", SWITCHES, ids=str)
+def test_the_compilers_forms_give_the_same_logits_and_gradients(monkeypatch, switches):
+    network, ids = random_network(**switches), torch.arange(12).view(2, 6)
+
+    def results():
+        logits = network(ids)
+        return logits, torch.autograd.grad(logits.sin().mean(), list(network.parameters()))
+
+    eager = results()
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    torch.testing.assert_close(results(), eager, atol=1e-4, rtol=1e-4)
+
+
+def test_a_layer_that_the_user_has_wrapped_is_not_passed_by_when_compiled(monkeypatch):
     network, ids = random_network(), torch.arange(12).view(2, 6)
+    block = network.blocks[0]
+    block.attention.query = torch.nn.Sequential(block.attention.query, torch.nn.Tanh())
+    block.feed_forward.up.register_forward_hook(lambda *seen: -seen[2])
     eager = network(ids)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
     torch.testing.assert_close(network(ids), eager, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("causal_rows", [0, 1, 3])
+def test_causal_rows_that_come_first_get_the_states_of_rows_that_are_marked(causal_rows):
+    network, ids, causal = random_network(), torch.arange(18).view(3, 6), torch.arange(3) < causal_rows
+    real = torch.arange(6) < torch.tensor([[6], [4], [5]])
+    split, marked = (network.hidden(ids, real, causal, causal_rows=known)[real] for known in (causal_rows, None))
+    torch.testing.assert_close(split, marked)
+
+
+@pytest.mark.parametrize("objective", ["gpt_bert", "rtd"])
+def test_a_factorised_tied_and_looped_model_is_exported_as_it_was_trained(lab, tmp_path, objective):
+    settings = ["model=rotary_tiny", "model.rank=8", "model.tied=true", "model.loops=2", f"objective={objective}"]
+    module, _ = lab.fit(tmp_path / "live", *settings)
+    lab.whole(tmp_path / "run", *settings)
+    kind, ids = "masked" if objective == "gpt_bert" else "replaced", torch.arange(5, 17).view(2, 6)
+    exported = load_model(tmp_path / "run/model", kind, trust_remote_code=True)
+    network = exported.model.network
+    assert network.embedding.weight.shape == (400, 8)
+    assert (network.head.weight is network.embedding.weight) == (objective != "rtd")
+    torch.testing.assert_close(exported(ids).logits.flatten(0, 1), module.exported.eval()(ids, None, False, None))
 
 
 @pytest.mark.parametrize("zero_outputs", [True, False])
@@ -135,6 +183,8 @@ def test_items_longer_than_its_rows_are_scored_with_one_warning_and_its_export_n
         ("model.heads=3", "multiple of model.heads=3"),
         ("model.width=6", "must be even"),
         ("model.soft_cap=-1", "soft_cap"),
+        ("model.loops=0", "loops"),
+        ("model.rank=0", "rank"),
     ],
 )
 def test_sizes_that_do_not_fit_are_refused(lab, tmp_path, setting, words):

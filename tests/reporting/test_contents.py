@@ -96,3 +96,9 @@ def test_real_runs_on_copies_of_their_text_are_seeds_of_one_setting(lab, tmp_pat
     lab.whole(tmp_path / "3", "trainer.max_steps=1", "seed=3", *moved)
     settings = write_sweep_report([tmp_path], baseline=["1"]).settings
     assert [[run.seed for run in setting.runs] for setting in settings] == [["1", "2"], ["3"]]
+
+
+def test_a_run_that_is_told_where_lines_end_is_not_compared_in_validation_with_one_that_is_not():
+    runs = [simulated(1, {"valid/bits_per_byte": 2}, {"packing.line_starts": told}) for told in (False, True)]
+    verdicts = [result.verdict for result in compare(runs).results if result.metric == "valid/bits_per_byte"]
+    assert verdicts[1] == "not compared: only one is told where lines end"

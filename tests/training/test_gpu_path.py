@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import threading
 
 import lightning
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from babylm.models import compiling, layerwise, milestones
 from babylm.training.optimizers import muon, normuon
 from benchmarks import gpu_check
+from tests.lab import read_summary
 
 QUIET = ("validation.at_start=false", "validation.max_tokens=32")
 
@@ -170,18 +172,20 @@ def test_no_checkpoint_passes_a_milestone_that_could_not_be_written(lab, tmp_pat
     assert sorted(path.name for path in (tmp_path / "milestones").iterdir()) == ["chck_1M", "chck_2M", "chck_3M"]
 
 
-def test_the_gpu_check_measures_each_row_length_and_projects_the_run(lab, tmp_path):
-    gpu_check.write_corpus(tmp_path / "text.txt", 3000, 300)
-    small = [setting for setting in lab.settings(*QUIET) if not setting.startswith(("data.train", "data.valid"))]
+def test_the_gpu_check_trains_to_the_end_and_prints_each_stage_and_blimp(lab, tmp_path):
+    shutil.copytree(lab.pairs, tmp_path / "tasks/blimp_fast")
+    small = [setting for setting in lab.settings(*QUIET) if not setting.startswith("data.train")]
     small += ["trainer.max_steps=12", "data.seq_len_schedule=[[8,0.5]]"]
-    text = "\n".join(gpu_check.measure("speedrun", tmp_path / "text.txt", tmp_path, small, size=64))
-    speeds = {int(n): float(rate.replace(",", "")) for n, rate in re.findall(r"rows of (\d+): ([\d,]+) tokens", text)}
-    assert list(speeds) == [8, 16] and "WITHOUT CUDA graphs" in text
-    expected = sum(1e8 * gpu_check.TOKENS_PER_WORD / 2 / speed for speed in speeds.values())
-    assert float(re.search(r"steps (\d+)", text)[1]) == pytest.approx(expected, rel=0.01)
+    text = "\n".join(gpu_check.measure(str(lab.train), str(tmp_path / "tasks"), tmp_path, small))
+    *stages, (_, total) = re.findall(r"  (.*): ([\d.]+) s", text)
+    assert "12 steps" in text and "WITHOUT CUDA graphs" in text and (tmp_path / "cache").is_dir()
+    assert re.findall(r"rows of (\d+): .* tokens/s", text) == ["8", "16"] and len(stages) == 6
+    assert sum(float(seconds) for _, seconds in stages) == pytest.approx(float(total), abs=0.4)
+    assert text.endswith(f"BLiMP: {read_summary(tmp_path / 'run')['eval/blimp']:.2f}")
 
 
-def test_the_gpu_check_says_when_there_is_no_gpu(monkeypatch):
+@pytest.mark.parametrize("arguments, words", [(["corpus", "tasks"], "no GPU"), ([], "CORPUS=")])
+def test_the_gpu_check_says_what_it_lacks(monkeypatch, arguments, words):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(SystemExit, match="no GPU"):
-        gpu_check.main()
+    with pytest.raises(SystemExit, match=words):
+        gpu_check.main(arguments)
