@@ -35,7 +35,7 @@ tail_average: null  # such as 0.2: instead, their mean over this last share of t
 
 trainer:
   max_epochs: ${usually:10}
-  compile: auto  # on a GPU, when all rows are full
+  compile: auto  # when all rows are full: on a GPU, and for a long run of rotary on a CPU
 
 validation:
   at_start: ${usually:false}
