@@ -318,8 +318,13 @@ def visible(documents: Tensor, attention_mask: Tensor | None, causal: bool | Ten
 
 def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, causal: Direction) -> Tensor:
     """Flash attention takes `is_causal` or nothing, so only padded bidirectional rows and documents get a mask."""
+    if isinstance(causal, Tensor) and not torch.compiler.is_compiling():
+        order = causal.to(torch.uint8).argsort(descending=True, stable=True)
+        query, key, value = (part.index_select(0, order) for part in (query, key, value))
+        mask = None if attention_mask is None else attention_mask[order]
+        return attend(query, key, value, mask, int(causal.sum())).index_select(0, order.argsort())
     if isinstance(causal, Tensor):
-        # Both kinds for all rows, since only the device knows which are causal.
+        # Both kinds for all rows, since their numbers would be shapes.
         one_way, both_ways = (attend(query, key, value, attention_mask, kind) for kind in (True, False))
         return torch.where(causal[:, None, None, None], one_way, both_ways)
     if not isinstance(causal, bool):

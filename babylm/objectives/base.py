@@ -61,7 +61,7 @@ class Examples:
     was_masked: Tensor | None = None
     showed_mask: Tensor | None = None
     maskable: Tensor | None = None
-    # The step sets these two for each micro-batch.
+    # A compiled step sets these two for each micro-batch.
     causal_rows: int | None = None  # how many are causal, once they come first
     room: int | None = None  # the number of positions that the head runs on, if it is fixed beforehand
 

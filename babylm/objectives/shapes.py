@@ -28,24 +28,19 @@ def padded(examples: Examples, max_seq_len: int) -> Examples:
     return replace(examples.each(pad), targets=pad(examples.targets, NO_TARGET))
 
 
-def arranged(parts: Sequence[Examples], fixed_room: bool) -> list[Examples]:
-    """Each with its causal rows first and, if `fixed_room`, with a room that holds all its targets.
+def arranged(parts: Sequence[Examples]) -> list[Examples]:
+    """Each with its causal rows first, and with a room that holds all its targets.
 
     Only the device knows whether the usual room is enough, so a step with masks waits for it here, once.
     """
-    if all(part.causal_every is None and not (fixed_room and part.density < 1) for part in parts):
-        return [replace(part, room=part.targets.numel() if fixed_room else None) for part in parts]
+    if all(part.density >= 1 and not _mixes(part) for part in parts):
+        return [replace(part, room=part.targets.numel()) for part in parts]
     parts = [_causal_first(part) for part in parts]
-    counted = [((part.targets != NO_TARGET).sum(), _causal_count(part)) for part in parts]
+    counts = torch.stack([torch.stack([(part.targets != NO_TARGET).sum(), _causal_count(part)]) for part in parts])
     result = []
-    for part, (targets, causal_rows) in zip(
-        parts, torch.stack([torch.stack(n) for n in counted]).tolist(), strict=True
-    ):
-        room = _usual_room(part, causal_rows)
-        room = room if targets <= room else part.targets.numel()
-        result.append(
-            replace(part, causal_rows=causal_rows if _mixes(part) else None, room=room if fixed_room else None)
-        )
+    for part, (targets, causal_rows) in zip(parts, counts.tolist(), strict=True):
+        room = usual if targets <= (usual := _usual_room(part, causal_rows)) else part.targets.numel()
+        result.append(replace(part, causal_rows=causal_rows if _mixes(part) else None, room=room))
     return result
 
 

@@ -147,7 +147,8 @@ class PretrainingModule(StepModule):
         share = self._examples.rows(rank * rows // ranks, (rank + 1) * rows // ranks)
         if self._fixes_shapes and not self.data.packing.fills_rows:
             share = padded(share, self.data.batches.max_seq_len)
-        return [(part, counts) for part in arranged(list(self._cut(share)), self._fixes_shapes)]
+        parts = list(self._cut(share))
+        return [(part, counts) for part in (arranged(parts) if self._fixes_shapes else parts)]
 
     def share(self, micro_batch: tuple[Examples, Tensor]) -> Share:
         examples, counts = micro_batch

@@ -1,4 +1,7 @@
 # @package _global_
+# A causal model for ten million words and half an hour of two CPU cores with bfloat16. Add data.train=YOUR_TEXT.
+# Source: the network and optimizer of the modded-nanogpt speedrun, the factorised table of Gülbahar, Edman and Fraser,
+# and GPT-BERT's tied head. The length is in steps, so that a run repeats exactly.
 defaults:
   - override /tokenizer: bpe
   - override /packing: documents
@@ -20,12 +23,12 @@ model:
   tied: true
   soft_cap: null
 optimizer:
-  lr: 0.015
+  lr: 0.02
   momentum: 0.9
-  adamw_lr: 0.01
+  adamw_lr: 0.02
   betas: [0.8, 0.95]
-  weight_decay: 0.05
-  adamw_weight_decay: 0.0
+  weight_decay: 0.08
+  adamw_weight_decay: 0.01
 schedule:
   shape: flat
   warmup: 0.01
@@ -33,12 +36,13 @@ schedule:
   final_ratio: 0.0
 data:
   max_seq_len: 128
-  batch_size: 32
+  batch_size: 48
+  seq_len_schedule: [[64, 0.85]]
 trainer:
-  max_steps: 6000
+  max_steps: 3400
   precision: fastest
-  log_every_n_steps: 50
+  log_every_n_steps: 20
 checkpoint:
-  every_steps: 500
+  every_steps: 400
 validation:
-  every_steps: 500
+  every_steps: 400

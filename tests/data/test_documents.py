@@ -118,14 +118,11 @@ def test_line_starts_open_every_line_and_leave_the_lines_of_a_document_in_order(
     settings = [DOCUMENTS, "packing.line_starts=true", f"packing.shuffle={shuffle}", "data.batch_size=1"]
     data = lab.data(f"data.train={tmp_path}", *settings)
     rows, _ = data.order.at(0, 1)
-    in_order = rows.read(rows.store.tokens, rows.starts.argsort(), data.prepared.vocabulary.bos_id)
-    # Each row has a start token of its own, also in the middle of a line.
-    stream = [
-        row if start in rows.markers + 1 else row[1:] for row, start in zip(in_order, sorted(rows.starts), strict=True)
-    ]
-    lines = [
-        line.strip() for line in data.loaded_tokenizer.decode([int(t) for row in stream for t in row]).split("<s>")
-    ]
-    found = [line for line in lines if line]
+    bos, stream = data.prepared.vocabulary.bos_id, []
+    for row in rows.starts.argsort():
+        # Each row has a start token of its own, also in the middle of a line, and its end may be filled.
+        tokens = rows.read(rows.store.tokens, row[None], bos)[0, : 1 + rows.lengths[row]].tolist()
+        stream += tokens if rows.starts[row] in rows.markers + 1 else tokens[1:]
+    found = [line.strip() for line in data.loaded_tokenizer.decode(stream).split("<s>") if line]
     assert found == lab.lines[:70] or (shuffle == "true" and found == lab.lines[40:70] + lab.lines[:40])
     assert "2 documents" in rows.losses

@@ -100,7 +100,7 @@ def test_the_compilers_forms_give_the_same_logits_and_gradients(monkeypatch, swi
     network, ids = random_network(**switches), torch.arange(12).view(2, 6)
 
     def results():
-        logits = network(ids)
+        logits = network(ids, causal=torch.tensor([False, True]))
         return logits, torch.autograd.grad(logits.sin().mean(), list(network.parameters()))
 
     eager = results()

@@ -201,7 +201,7 @@ def test_with_a_fixed_room_masking_and_the_loss_read_nothing_back_and_the_loss_i
     step = step_of(random_rows(32), masker)
     with RefuseHostReads():
         examples = objective.examples(step)
-    (fixed,) = arranged([examples], fixed_room=True)
+    (fixed,) = arranged([examples])
     with RefuseHostReads():
         static = objective.loss(model, fixed, Scoring(1e-4, True, compiled=compiled))
         gradients = torch.autograd.grad(static.losses.sum() + static.penalty, list(model.parameters()))
@@ -219,7 +219,7 @@ def test_with_a_fixed_room_masking_and_the_loss_read_nothing_back_and_the_loss_i
 
 def test_a_masker_that_overflows_the_room_gets_the_loss_of_all_its_targets():
     model, examples = model_for(Mlm()), Mlm().examples(step_of(random_rows(64), MaskOnly(*range(200))))
-    (usual,), (fixed,) = (arranged([e], True) for e in (Mlm().examples(step_of(random_rows(64))), examples))
+    (usual,), (fixed,) = (arranged([e]) for e in (Mlm().examples(step_of(random_rows(64))), examples))
     assert usual.room < examples.counts() <= fixed.room
     expected = functional.cross_entropy(model(examples.inputs, None, False, None), examples.targets.flatten())
     torch.testing.assert_close(Mlm().loss(model, fixed, Scoring()).losses[0], expected * examples.counts()[0])
@@ -229,7 +229,7 @@ def test_the_room_is_one_for_all_mask_rates_of_a_run_and_causal_rows_come_first(
     step = replace(step_of(random_rows(128, 128)), highest_rate=0.3)
     for number, rate in enumerate((0.3, 0.22, 0.15)):
         examples = GptBertObjective(1, "rows").examples(replace(step, rate=rate, number=number))
-        (fixed,) = arranged([examples], fixed_room=True)
+        (fixed,) = arranged([examples])
         assert (fixed.room, fixed.causal_rows, fixed.causal.tolist()) == (11_008, 64, [True] * 64 + [False] * 64)
         assert torch.equal(fixed.inputs[:64], step.tokens[examples.causal])
         assert torch.equal(fixed.targets[64:], examples.targets[~examples.causal])

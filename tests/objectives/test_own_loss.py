@@ -84,7 +84,7 @@ def test_terms_add_up_to_torchs_own_label_smoothing(lab, tmp_path, fixed_room):
     examples = Smoothed().examples(module._step(module.data.batch_at(0, 8), module.masker, 0.1, 0))
     logits = module.model(examples.inputs, examples.attention_mask, True, None)
     expected = nn.functional.cross_entropy(logits, examples.targets.flatten(), label_smoothing=0.1, reduction="sum")
-    result = Smoothed().loss(module.model, arranged([examples], fixed_room)[0], Scoring())
+    result = Smoothed().loss(module.model, arranged([examples])[0] if fixed_room else examples, Scoring())
     torch.testing.assert_close(result.losses[0], expected)
 
 
