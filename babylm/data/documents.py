@@ -59,13 +59,33 @@ class _DocumentRows(Rows):
         return np.ones((len(row_ids), self.seq_len), bool) if self.fills else super().real(row_ids)
 
     def places(self, row_ids: np.ndarray) -> np.ndarray:
-        offsets = super().places(row_ids)
-        places, is_marker = _locate(offsets, self.pieces.firsts, self.markers)
-        return np.where((offsets < 0) | is_marker | (row_ids[:, None] < 0), -1, places)
+        # A step asks for its tokens, its marks and its words in turn.
+        if (key := row_ids.tobytes()) not in self._last_places:
+            self._last_places.clear()
+            self._last_places[key] = self._places(row_ids)
+        return self._last_places[key]
+
+    @cached_property
+    def _last_places(self) -> dict[bytes, np.ndarray]:
+        return {}
+
+    def _places(self, row_ids: np.ndarray) -> np.ndarray:
+        """It looks up each row's start and counts the markers from there: there may be millions to search."""
+        starts, width = self.starts[row_ids, None], self.real(row_ids).shape[1]
+        first = np.searchsorted(self.markers, starts, side="right") - 1
+        columns = np.arange(width)
+        # Column 0 is the row's own start token, and the spare last one takes the markers beyond the row.
+        ahead = np.minimum(self.markers.take(first + 1 + columns, mode="clip") - starts + 1, width)
+        is_marker = np.zeros((len(row_ids), width + 1), bool)
+        np.put_along_axis(is_marker, ahead, True, axis=1)
+        pieces = first + is_marker[:, :width].cumsum(axis=1)
+        inside = starts + columns - 2 - self.markers.take(pieces, mode="clip")
+        is_text = (inside >= 0) & (columns > 0) & (columns <= self.lengths[row_ids, None]) & (row_ids[:, None] >= 0)
+        return np.where(is_text, self.pieces.firsts.take(pieces, mode="clip") + inside, -1)
 
     @cached_property
     def middles(self) -> np.ndarray:
-        return _locate(self.starts + self.lengths // 2, self.pieces.firsts, self.markers)[0]
+        return _locate(self.starts + self.lengths // 2, self.pieces.firsts, self.markers)
 
     @cached_property
     def per_source(self) -> np.ndarray:
@@ -82,12 +102,11 @@ class _DocumentRows(Rows):
         return _cut(self.store, _Pieces(*(values[order] for values in self.pieces)), self.seq_len, True, True, lead)
 
 
-def _locate(offsets: np.ndarray, firsts: np.ndarray, markers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places in the store, and which offsets are markers. A marker has its document's first place."""
+def _locate(offsets: np.ndarray, firsts: np.ndarray, markers: np.ndarray) -> np.ndarray:
+    """The places in the store. A marker has its piece's first place."""
     offsets = offsets.clip(0, markers[-1] - 1)
-    documents = np.searchsorted(markers, offsets, side="right") - 1
-    inside = offsets - markers[documents]
-    return firsts[documents] + np.maximum(inside - 1, 0), inside == 0
+    pieces = np.searchsorted(markers, offsets, side="right") - 1
+    return firsts[pieces] + np.maximum(offsets - markers[pieces] - 1, 0)
 
 
 def _cut(store: TokenStore, pieces: _Pieces, seq_len: int, fills: bool, shuffles: bool, lead: int = 0) -> Rows:
@@ -96,9 +115,9 @@ def _cut(store: TokenStore, pieces: _Pieces, seq_len: int, fills: bool, shuffles
     count = -(-(markers[-1] + shuffles * (length - 1)) // length)
     cuts = (np.arange(count + 1) * length - lead).clip(0, markers[-1])
     # The row's own start token stands for a marker that would come first.
-    starts = cuts[:-1] + np.isin(cuts[:-1], markers[:-1])
+    starts = cuts[:-1] + ((markers[np.searchsorted(markers, cuts[:-1])] == cuts[:-1]) & (cuts[:-1] < markers[-1]))
     lengths = np.maximum(cuts[1:] - starts, 0)
-    order = np.argsort(store.source_at(_locate(starts + lengths // 2, firsts, markers)[0]), kind="stable")
+    order = np.argsort(store.source_at(_locate(starts + lengths // 2, firsts, markers)), kind="stable")
     documents = pieces.documents.max(initial=-1) + 1
     losses = f"{documents:,} document{'s' * int(documents != 1)}, no token dropped"
     return _DocumentRows(store, starts[order], lengths[order], True, losses, pieces, markers, seq_len, fills, shuffles)

@@ -39,7 +39,7 @@ class _Stage:
         self.steps_per_epoch = (len(rows) + self._empty_rows) // self._batch_size
         self._epoch, self._epoch_rows, self._order = -1, rows, np.empty(0, dtype=np.int64)
         self._ranks = ranking.ranks(rows.middles, generator(*self._key, "ties")) if ranking else None
-        self._paced = ranking.curriculum if ranking and ranking.curriculum.pacing != "sorted" else None
+        self.paced = ranking.curriculum if ranking and ranking.curriculum.pacing != "sorted" else None
         if self._ranks is not None:
             ratios = sampling_ratios(rows.per_source, self._alpha) * (1 if weights is None else weights)
             self._ranked = self._ranks.argsort()
@@ -48,8 +48,8 @@ class _Stage:
 
     def at(self, step: int, progress: float) -> tuple[Rows, np.ndarray]:
         """`step` counts from the start of this stage, and `progress` is a share of the whole run."""
-        if self._paced:
-            return self.rows, self._among_easiest(step, self._paced.share_at(progress))
+        if self.paced:
+            return self.rows, self._among_easiest(step, self.paced.share_at(progress))
         epoch, number = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._begin(epoch)
@@ -92,27 +92,36 @@ class RowOrder:
 
     def at(self, step: int, total_steps: int) -> tuple[Rows, np.ndarray]:
         """The rows of the length that `step` has, and the numbers of those that it takes."""
-        first, progress = 0, step / total_steps
+        stage, own_step = self._stage_of(step, total_steps)
+        return stage.at(own_step, step / total_steps)
+
+    def _stage_of(self, step: int, total_steps: int) -> tuple[_Stage, int]:
+        """With the number of `step` inside it."""
+        first = 0
         for stage, until in zip(self._stages, self._ends, strict=False):
             if step < (end := round(until * total_steps)):
-                return stage.at(step - first, progress)
+                return stage, step - first
             first = end
-        return self._stages[-1].at(step - first, progress)
+        return self._stages[-1], step - first
 
     def steps_within(self, max_words: int, total_steps: int) -> int:
         """The length of a run of at most `total_steps` that sees at most `max_words` words."""
+        counted: dict[tuple[_Stage, int], int] = {}
         while True:
-            fitting = self._steps_before_passing(max_words, total_steps)
+            fitting = self._steps_before_passing(max_words, total_steps, counted)
             # In a shorter run the rows grow longer or harder earlier, and so hold other words.
             if fitting == total_steps or not self._follows_length:
                 return fitting
             total_steps = fitting
 
-    def _steps_before_passing(self, max_words: int, total_steps: int) -> int:
+    def _steps_before_passing(self, max_words: int, total_steps: int, counted: dict[tuple[_Stage, int], int]) -> int:
+        """`counted` keeps the words of a stage's steps, which only pacing makes depend on the run's length."""
         words = 0
         for step in range(total_steps):
-            rows, row_ids = self.at(step, total_steps)
-            words += rows.words(row_ids)
+            if (key := self._stage_of(step, total_steps)) not in counted or key[0].paced:
+                rows, row_ids = self.at(step, total_steps)
+                counted[key] = rows.words(row_ids)
+            words += counted[key]
             if words > max_words:
                 return step
         return total_steps

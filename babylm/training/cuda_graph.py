@@ -192,9 +192,12 @@ class RecordedStep:
                 # What the optimizer has only just made, it starts at zero.
                 tensor.data.copy_(saved[tensor]) if tensor in saved else tensor.data.zero_()
 
+    def release(self) -> None:
+        self._graphs.clear()
+
     def _give_up(self, reason: str) -> None:
         self.works = False
-        self._graphs.clear()
+        self.release()
         say_eager(reason)
 
 

@@ -126,6 +126,10 @@ class PretrainingModule(StepModule):
         else:
             self._recorded = RecordedStep(self.bare_step, self.trained(), recorder)
 
+    def on_train_end(self) -> None:
+        if self._recorded:
+            self._recorded.release()  # scoring needs the memory
+
     @property
     def replays_steps(self) -> bool:
         return self._recorded is not None and self._recorded.works

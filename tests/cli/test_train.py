@@ -137,7 +137,7 @@ def test_each_recipe_names_its_source_trains_and_keeps_the_limits_of_its_track(l
             (tmp_path / f"{language}.txt").write_text("\n".join(lab.lines[start : start + 200]))
         settings += [f"data.train={tmp_path}/*.txt", "data.valid=null", "data.valid_share=0.1", "data.max_words=2000"]
     module, rows = lab.fit(tmp_path, *settings)
-    if recipe == "cpu_speedrun":  # it is of no track, and causal
+    if recipe in ("cpu_speedrun", "laptop"):  # they are of no track, and causal
         assert rows[-1]["valid/bits_per_byte"] < read_metrics(tmp_path)[0]["valid/bits_per_byte"]
         return
     corpus = 100_000_000 if recipe in ("strict", "multilingual") else 10_000_000
