@@ -26,7 +26,7 @@ _STOCK_PACKAGES = frozenset({"babylm", "torch", "transformers", "transformers_mo
 class LanguageModel(nn.Module, ABC):
     """Wraps `pretrained`, the transformers model that is exported. Its logits are `head(hidden(inputs))`.
 
-    An architecture gives `encode` and, if its head can run by itself, `predict`.
+    An architecture gives `encode` and, if its head can run by itself, `predict`. Or it overrides `forward` alone.
     """
 
     _encoded: list[States] | None = None
@@ -48,9 +48,9 @@ class LanguageModel(nn.Module, ABC):
         """Whether `encode` heeds `documents`. If not, each document is passed to it as a row of its own."""
         return False
 
-    @abstractmethod
     def encode(self, inputs: Inputs) -> States:
         """Run the network up to its head, or through it if the two cannot be parted."""
+        raise NotImplementedError
 
     def predict(self, vectors: Tensor) -> Tensor:
         """The head alone, for the states to which `encode` added no logits."""

@@ -14,6 +14,9 @@ from torch.nn import functional as F
 _ATTENTION_GATE_INPUTS, _VALUE_GATE_INPUTS = 12, 32
 # Up to this length of a row, a CPU keeps all attention weights in memory.
 _SHORT_ROW = 512
+# Compiled, some layers take another form of the same function. A copy of this file goes without, so that a change
+# to one form cannot be passed by. Set this to True in yours if you keep both alike.
+_FUSES = __name__ == "babylm.models.rotary"
 
 # Which rows are causal: all or none, those marked in bool [rows], or the first so many.
 Direction = bool | Tensor | int
@@ -245,7 +248,7 @@ class Head(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if self.dense is not None:
             input = F.layer_norm(F.gelu(self.dense(input)).float(), (self.in_features,), eps=1e-6)
-        if torch.compiler.is_compiling():
+        if fusable():
             return self._for_a_compiler(input)
         if not self.cap:
             return super().forward(input)
@@ -293,9 +296,13 @@ def linear(inputs: int, outputs: int, zero: bool = False) -> nn.Linear:
 
 def fusable(*layers: nn.Module) -> bool:
     """Whether to multiply by these layers' weights at once. Only a compiler joins and parts them for free."""
-    return torch.compiler.is_compiling() and all(
-        type(layer) is nn.Linear and layer.bias is None and not (layer._forward_hooks or layer._forward_pre_hooks)
-        for layer in layers
+    return (
+        _FUSES
+        and torch.compiler.is_compiling()
+        and all(
+            type(layer) is nn.Linear and layer.bias is None and not (layer._forward_hooks or layer._forward_pre_hooks)
+            for layer in layers
+        )
     )
 
 

@@ -39,7 +39,7 @@ data:
   batch_size: 48
   seq_len_schedule: [[64, 0.85]]
 trainer:
-  max_steps: 3400
+  max_steps: 2800
   precision: fastest
   log_every_n_steps: 20
 checkpoint:

@@ -1,7 +1,7 @@
 # @package _global_
 # A rotary model on the Strict-Small track, sized for five minutes on one H100: 10M words, 100M seen.
-# Source: the network of the modded-nanogpt speedrun and of Slowrun, with the objective and rates of the
-# challenge's 2026 entries. It has not been run at full size: `make gpu-check` projects its time.
+# Source: the network of the modded-nanogpt speedrun and of Slowrun, with the objective, tied head and decay of the
+# challenge's 2026 entries, and the factorised table of Gülbahar, Edman and Fraser. `make gpu-check` trains and times it.
 defaults:
   - override /data: strict_small
   - override /tokenizer: bpe

@@ -227,6 +227,16 @@ def test_a_compiled_run_follows_the_eager_one_and_resumes_exactly(lab, tmp_path,
     assert compiled == pytest.approx(eager, abs=0.02)
 
 
+@pytest.mark.slow
+def test_compiled_micro_batches_on_two_devices_give_the_losses_of_one_eager_pass(lab, tmp_path):
+    settings = ["experiment=speedrun", "data.seq_len_schedule=[]", "model.rank=8", *QUIET, *ADAPTIVE]
+    lab.fit(tmp_path / "one", *settings, "trainer.compile=false")
+    two = lab.run(*settings, "trainer.devices=2", "data.micro_batch_size=2", f"run_dir={tmp_path / 'two'}").succeeded()
+    assert "uncompiled" not in two.output
+    found, expected = (column(read_metrics(tmp_path / run), "train/loss") for run in ("two", "one"))
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["tiny", "rotary_tiny"])
 def test_a_cuda_graph_draws_the_dropout_of_the_same_step_without_one(lab, tmp_path, monkeypatch, model):
