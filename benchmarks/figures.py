@@ -1,5 +1,6 @@
 """Draws the pictures in docs/images from finished runs. The page of each picture gives the runs' commands.
 
+python -m benchmarks.figures curve RUN
 python -m benchmarks.figures amlm RUN
 python -m benchmarks.figures objectives SWEEP
 """
@@ -34,14 +35,19 @@ def save(axes: Axes, name: str) -> None:
     axes.get_figure(root=True).savefig(IMAGES / f"{name}.png", dpi=110)
 
 
-def amlm(run: RunFolder) -> None:
-    rows, entropy = run.read_metrics(), read_json(run.summary)["unigram_entropy"]
-    axes = new_axes("step", "nats per masked token")
-    for name, style in [("train/loss", {"color": "0.7"}), ("valid/masked_loss", {"marker": "o"})]:
-        axes.plot(*zip(*[(row["step"], row[name]) for row in rows if name in row], strict=True), label=name, **style)
-    axes.axhline(entropy, color="black", linestyle=":", label="unigram entropy")
+def curve(run: RunFolder) -> None:
+    rows, axes = run.read_metrics(), new_axes("millions of words seen", "train/loss (nats a token)")
+    right = axes.twinx()
+    right.set(ylabel="valid/bits_per_byte")
+    right.spines["top"].set_visible(False)
+    for side, name, style in [(axes, "train/loss", {"color": "0.7"}), (right, "valid/bits_per_byte", {"marker": "o"})]:
+        points = [(row["words_seen"] / 1e6, row[name]) for row in rows if name in row]
+        side.plot(*zip(*points, strict=True), label=name, **style)
+    axes.plot([], [], marker="o", label="valid/bits_per_byte")  # one legend for both sides
     save(axes, "real_run")
 
+
+def amlm(run: RunFolder) -> None:
     counts = build_data_module(run.read_config()).prepared.train.counts
     weights, seen = read_checkpoint(run.checkpoint)["masker"]["table"].numpy(), counts > 0
     axes = new_axes("count in the training text", "AMLM weight")
@@ -77,4 +83,4 @@ def objectives(sweep: Path) -> None:
 
 if __name__ == "__main__":
     picture, folder = sys.argv[1], Path(sys.argv[2])
-    amlm(RunFolder(folder)) if picture == "amlm" else objectives(folder)
+    objectives(folder) if picture == "objectives" else {"amlm": amlm, "curve": curve}[picture](RunFolder(folder))
