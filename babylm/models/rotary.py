@@ -308,11 +308,10 @@ def fusable(*layers: nn.Module) -> bool:
 
 def one_product(hidden: Tensor, weights: list[Tensor]) -> list[Tensor]:
     """`hidden` times each of `weights`, filled up to a size that matrix units take."""
-    sizes = [len(weight) for weight in weights]
-    filling = [weights[0].new_zeros(rest, hidden.shape[-1])] if (rest := -sum(sizes) % 16) else []
-    return list(F.linear(hidden, torch.cat(weights + filling)).split(sizes + [rest] * len(filling), dim=-1))[
-        : len(sizes)
-    ]
+    rest = -sum([len(weight) for weight in weights]) % 16
+    filled = [*weights, weights[0].new_zeros(rest, hidden.shape[-1])] if rest else weights
+    parts = F.linear(hidden, torch.cat(filled)).split([len(weight) for weight in filled], dim=-1)
+    return list(parts[: len(weights)])
 
 
 def visible(documents: Tensor, attention_mask: Tensor | None, causal: bool | Tensor) -> Tensor:
