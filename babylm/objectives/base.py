@@ -56,7 +56,7 @@ class Examples:
     targets: Tensor  # int64 [rows, length], at the positions that predict them; NO_TARGET elsewhere
     # About what share of the positions has a target, at most. A compiled step reserves room for so many.
     density: float = 1.0
-    causal_every: int | None = None  # one row in so many has a target at every position
+    dense_when_causal: bool = False  # a causal row has a target at every position, whatever `density` says
     # These are None if nothing is masked. The first two are aligned with the targets.
     was_masked: Tensor | None = None
     showed_mask: Tensor | None = None

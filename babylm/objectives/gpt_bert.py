@@ -34,7 +34,7 @@ class GptBertObjective(Mntp):
             causal=causal,
             targets=torch.where(column, plain.targets, masked.targets),
             density=masked.density,
-            causal_every=self._cycle,
+            dense_when_causal=True,
             was_masked=masked.was_masked & ~column,
             showed_mask=masked.showed_mask,
             maskable=masked.maskable & ~column,

@@ -45,7 +45,7 @@ def arranged(parts: Sequence[Examples]) -> list[Examples]:
 
 
 def _mixes(examples: Examples) -> bool:
-    return examples.causal_every is not None and isinstance(examples.causal, Tensor)
+    return examples.dense_when_causal and isinstance(examples.causal, Tensor)
 
 
 def _causal_first(examples: Examples) -> Examples:

@@ -165,10 +165,9 @@ class PretrainingModule(StepModule):
         graph = self._recorded.prepare(micro_batches) if self._recorded else None
         if graph is None:
             return super().take_step(micro_batches)
-        self.bare_step.optimizer.load_rates()
-        graph.replay()
-        # There are no gradients outside the graph, so this moves nothing. It is how Lightning counts a step.
+        # There are no gradients outside the graph, so this only loads the rates, and lets Lightning count a step.
         self.optimizers().step()  # type: ignore[union-attr]
+        graph.replay()
         return graph.result
 
     def _isolating(self) -> AbstractContextManager[None]:

@@ -40,7 +40,8 @@ class FusedAdamW(Optimizer):
     def load_rates(self) -> None:
         """Copy each group's `lr`, which schedulers and monitors know as a number, to its tensor."""
         for group in self.param_groups:
-            self._rate(group).fill_(group["lr"])
+            if group["params"]:
+                self._rate(group).fill_(group["lr"])
 
     def _rate(self, group: dict[str, Any]) -> Tensor:
         # By its first weight, because loading a state replaces the group.

@@ -263,3 +263,18 @@ def test_steps_on_a_gpu_are_those_on_the_cpu(option):
         train(model, recipe(option).build(model), range(4))
     tolerance = 5e-3 if "muon" in option else 1e-5
     torch.testing.assert_close(models[0].state_dict(), models[1].cpu().state_dict(), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_an_empty_group_changes_no_step(option):
+    def stepped(groups):
+        torch.manual_seed(0)
+        model = nn.Linear(4, 4)
+        optimizer = recipe(option).build(model)
+        for group in groups:
+            optimizer.add_param_group(group)
+        model(torch.ones(4)).square().sum().backward()
+        optimizer.step()
+        return model.weight
+
+    assert torch.equal(stepped([{"params": []}]), stepped([]))
