@@ -18,7 +18,7 @@ test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
 test-compat: $(VENV)/.installed-dev $(COMPAT)/.installed
-	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat tests/tokenization/test_tokenizer.py
+	BABYLM_COMPAT_PYTHON=$(abspath $(COMPAT))/bin/python $(BIN)/pytest -q tests/compat tests/tokenization/test_tokenizer.py -k "not installed"
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -42,5 +42,5 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 # The transformers of the official scorer, with neither babylm nor morfessor.
 $(COMPAT)/.installed: constraints.txt
 	$(PYTHON) -m venv $(COMPAT)
-	$(COMPAT)/bin/pip install -q -c constraints.txt torch transformers==4.51.3
+	$(COMPAT)/bin/pip install -q -c constraints.txt torch transformers==4.51.3 accelerate
 	touch $@

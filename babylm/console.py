@@ -85,6 +85,17 @@ def keeping_cautions() -> Iterator[None]:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    """For work on another run's behalf: nothing in the block is printed or kept."""
+    token = muted.set(True)
+    try:
+        with keeping_cautions():
+            yield
+    finally:
+        muted.reset(token)
+
+
+@contextmanager
 def listening() -> Iterator[list[str]]:
     """Collects the cautions of the block, also those that were given before and so are not printed again."""
     heard: list[str] = []

@@ -36,6 +36,7 @@ def _export(
     push_to_hub: str | None = None,
     private: bool = True,
     trust_remote_code: bool = False,
+    license: str | None = None,
 ) -> Path:
     """`checkpoint` is a .ckpt file or a run folder."""
     file, output_dir = checkpoint.expanduser(), output_dir.expanduser()
@@ -58,7 +59,7 @@ def _export(
     content = read_checkpoint(file)
     require("export" in content, f"{file} holds no language model to export. Is it from a speech run?")
     parts, step = content["export"], content["global_step"]
-    facts = {**parts["facts"], "steps": step}
+    facts = {**parts["facts"], "steps": step, "license": license}
     run = RunFolder(file.absolute().parents[1]) if file.absolute().parent.name == "checkpoints" else None
     if run and run.is_finished:
         summary = run.read_summary()

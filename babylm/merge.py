@@ -9,6 +9,7 @@ from babylm.cli.command import command, library_call
 from babylm.config.building import checked
 from babylm.errors import require
 from babylm.files import require_writable
+from babylm.output import OutputFolder
 
 
 @library_call
@@ -22,19 +23,16 @@ def _merge(models: list[str] | str, output_dir: Path, weights: list[NonNegativeF
     weights = [1.0] * len(models) if weights is None else weights
     require(len(weights) == len(models), f"there are {len(weights)} weights for {len(models)} models.")
     require(sum(weights), "weights are all 0.")
-    output_dir = output_dir.expanduser()
-    require_writable(output_dir, "output_dir")
-    require(
-        not (output_dir.exists() and any(output_dir.iterdir())),
-        f"output_dir={output_dir} is not empty, and was left as it is. Choose a new folder.",
-    )
+    output = OutputFolder(output_dir.expanduser(), "merge")
+    require_writable(output.path, "output_dir")
+    output.require_empty()
 
     from babylm.lineage.merging import merge_models
     from babylm.lineage.relatives import Relative
 
     shares = [weight / sum(weights) for weight in weights]
-    merge_models([Relative("models", path) for path in models], shares, output_dir.resolve())
-    return output_dir
+    merge_models([Relative("models", path) for path in models], shares, output)
+    return output.path
 
 
 main = command("merge")(merge)

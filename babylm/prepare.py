@@ -1,29 +1,42 @@
 """python -m babylm.prepare: fills the cache, and shows what training would see."""
 
+import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
 from babylm.cli.command import command, library_call
 
 if TYPE_CHECKING:
     from babylm.data.preparation import Prepared
 
+_OTHER_GROUPS = ("curriculum", "shuffle", "masking", "objective", "model", "optimizer", "logger", "callbacks")
+
 
 @library_call
 def prepare(config: DictConfig) -> "Prepared":
     from babylm.config.building import convert, plain
     from babylm.config.data import build_data_module, build_tasks
-    from babylm.config.unread import name_unread_keys
+    from babylm.config.recipes import without_idle_recipe_keys
+    from babylm.config.unread import keys_of, name_unread_keys
     from babylm.config.upgrade import upgrade
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
+    from babylm.errors import require
     from babylm.evaluation.tasks import Task
     from babylm.tokenization.segmentations import agreement, read_segmentations, token_starts
 
+    config, overridden = copy.deepcopy(config), list(config.get("overridden", ()))
+    of_training = keys_of("train") - keys_of("prepare") | set(_OTHER_GROUPS)
+    for key in overridden:
+        require(key.partition(".")[0] not in of_training, f"{key} does not shape the data. Leave it out of prepare.")
+    with open_dict(config):
+        for key in of_training & set(config):
+            del config[key]
     name_unread_keys(config, "prepare")
-    settings = upgrade(plain(config))
+    settings = upgrade({"choices": {}} | plain(config))
+    without_idle_recipe_keys(settings, overridden)
     data = build_data_module(settings)
     # Read first, so that a mistake in them does not wait for Morfessor.
     tasks = [task for task in build_tasks(settings, data) if isinstance(task, Task)]

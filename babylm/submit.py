@@ -18,12 +18,12 @@ def submit(config: DictConfig) -> "Submission | None":
     from babylm.evaluation.finetuning.recipe import Recipe
     from babylm.evaluation.submission.job import run_submission
     from babylm.reporting.run_page import refresh_run_page
-    from babylm.reporting.submission_page import present
+    from babylm.reporting.submission_page import as_page, present
 
     settings = plain(config)
     recipe = checked(Recipe, settings.pop("finetune"), "finetune")
     with keeping_cautions():
-        submission = checked(run_submission, settings, "", finetune=recipe)
+        submission = checked(run_submission, settings, "", finetune=recipe, page=as_page)
     if submission:
         refresh_run_page(str(settings["model_path"]))
         present(submission)

@@ -22,10 +22,9 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.cli.ranks import start_ranks
     from babylm.config import text
     from babylm.config.data import build_data_module
-    from babylm.config.lineage import with_parents_settings
+    from babylm.config.lineage import keep_validation_unseen, with_parents_settings
     from babylm.config.model import build_architecture
     from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
-    from babylm.data.preparation import text_fingerprint
     from babylm.models.export import write_card
     from babylm.reporting.conclusion import announce, finish, print_conclusion
     from babylm.training.callbacks.exporting import ExportCallback, export_model
@@ -36,14 +35,15 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     with attempt(config, "train", with_parents_settings) as (settings, folder):
         data = build_data_module(settings)
         if folder.is_finished:
-            return finished_result(folder, "text_fingerprint", lambda: text_fingerprint(data.corpus))
+            return finished_result(folder, lambda summary: text.changed_since(summary, settings, data))
 
         architecture = build_architecture(settings["model"])
         objective = text.build_objective(settings, architecture, data)
         if settings.get("check"):
             return text.run_checks(settings, data, architecture, objective, folder)
         scoring = text.build_scoring(settings, objective, data)
-        users = build_callbacks(settings, callbacks, text.figures_of(objective, scoring, data.corpus.valid_languages))
+        keep_validation_unseen(settings, data)
+        users = build_callbacks(settings, callbacks, text.figures_of(objective, scoring, data))
         all_callbacks = [FeedbackCallback(), scoring, ExportCallback(folder, settings), *users]
         trainer = build_trainer(settings, folder, all_callbacks, build_loggers(settings, loggers))
 

@@ -6,7 +6,7 @@ tasks: null  # only these, such as [mrpc,rte]
 output_dir: null  # by default a new folder under outputs/finetune. With -m: the sweep's folder
 text_columns: null  # of your own table: one or two, such as [question,answer]
 label_column: label
-metric: accuracy  # or f1, of the second of two classes
+metric: null  # accuracy, f1 or matthews for classes, pearson or spearman for a regression; by default by the labels
 revision: null  # of a model on the Hub
 trust_remote_code: false
 devices: auto  # every GPU; also a number, or a list such as [0,1]

@@ -9,7 +9,7 @@ data:
   tsv_quotes: null  # csv or text: what the quotes of a TSV file mean, where the file leaves that open
   encoding: null  # needed for anything but UTF-8, and UTF-16 with a BOM
   max_line_bytes: 134217728
-  rules: 2  # 1 reads files as the first release did; a run keeps the rules that it began under
+  rules: 3  # of reading, counting and sampling text. A run of an earlier release keeps the lower number that it began with
   max_words: null  # train on a sample of this many words at most
   sample_seed: 0  # of that sample
   sampling_alpha: 1.0  # under 1 evens out the sources

@@ -39,7 +39,7 @@ trainer:
 
 validation:
   at_start: ${usually:false}
-  max_tokens: 32768  # a fixed sample of the validation text
+  max_tokens: 32768  # a sample of 4 characters of text for each, the same for every tokenizer and packing
 
 evaluation:
   every_steps: null  # it always happens at the end

@@ -1,5 +1,6 @@
 """A command has two faces: a function that raises UserError, and a Hydra application that prints one line."""
 
+import argparse
 import functools
 import io
 import os
@@ -10,13 +11,14 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, open_dict
 
 from babylm import __version__
 from babylm.cli.help import help_text
 from babylm.cli.sweeps import in_sweep
 from babylm.config import CONF
-from babylm.config.composing import chosen_options, compose_with_hydra
+from babylm.config.composing import chosen_options, compose_with_hydra, overridden_keys, require_unshadowed
 from babylm.config.errors import explain
 from babylm.config.resolvers import register_resolvers
 from babylm.console import note
@@ -54,9 +56,10 @@ def load_config(name: str, overrides: Sequence[str] = (), config_dir: str | Path
     require(config_dir is None or Path(config_dir).expanduser().is_dir(), f"config_dir={config_dir} is not a folder.")
     with _errors_as_user_errors(file):
         config = compose_with_hydra(file, overrides, config_dir)
+    require_unshadowed(config.hydra)
     with open_dict(config):
-        if "run_dir" in config:
-            config.choices = chosen_options(config.hydra)
+        if "tokenizer" in config:
+            config.choices, config.overridden = chosen_options(config.hydra), overridden_keys(config.hydra)
         del config["hydra"]
     return config
 
@@ -80,6 +83,12 @@ def command(config_name: str) -> Callable[[Callable[[DictConfig], Any]], Callabl
         def job(config: DictConfig) -> Any:
             # Leaving from in here keeps Hydra from adding a line of its own. A sweep has to go on, though.
             with nullcontext() if in_sweep() else _errors_as_messages(config_name):
+                known: Any = HydraConfig.get()
+                require_unshadowed(known)
+                if "tokenizer" in config:
+                    with open_dict(config):
+                        config.choices = chosen_options(known) or config.get("choices", {})
+                        config.overridden = overridden_keys(known)
                 return task(config)
 
         def main() -> None:
@@ -99,11 +108,26 @@ def command(config_name: str) -> Callable[[Callable[[DictConfig], Any]], Callabl
                 _refuse_dashed_settings(flags)
                 if all(flag.startswith(_RUNNING_FLAGS) for flag in flags):
                     note(f"babylm {__version__}: {config_name.replace('_', '.')}")
-                hydra.main(config_path=str(CONF), config_name=config_name, version_base="1.3")(job)()
+                hydra.main(config_path=_users_folder_first(), config_name=config_name, version_base="1.3")(job)()
 
         return main
 
     return decorate
+
+
+def _users_folder_first() -> str:
+    """Hydra searches its main folder before that of --config-dir, so ours and the user's change places."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config-dir", "-cd", nargs="?")
+    parser.add_argument("--config-path", "-cp", nargs="?")
+    parser.add_argument("--config-name", "-cn", nargs="?")
+    parser.add_argument("--cfg", "-c", nargs="?")
+    given = parser.parse_known_args()[0]
+    if given.config_dir is None or given.config_path is not None:
+        return str(CONF)
+    require(Path(given.config_dir).is_dir(), f"--config-dir {given.config_dir} is not a folder.")
+    sys.argv += ["--config-dir", str(CONF)]
+    return os.path.abspath(given.config_dir)
 
 
 def _refuse_dashed_settings(flags: list[str]) -> None:

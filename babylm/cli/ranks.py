@@ -6,6 +6,7 @@ which a notebook does not have. These ranks get the resolved config of one job i
 
 import os
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from hydra.utils import get_object
 from babylm.config.errors import explain
 from babylm.console import caution, cautions, keeping_cautions, muted
 from babylm.errors import Interrupted, UserError
-from babylm.training.callbacks.saving import STOP_SIGNALS, handle_stop_signals
+from babylm.training.callbacks.saving import STOP_SIGNALS, handle_stop_signals, precedence
 from babylm.trees import flatten
 
 _RANK = f"import babylm.process as p; p.import_for_good('lightning'); import {__name__} as r; r.be_a_rank()"
@@ -88,8 +89,9 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
 
     def forward(number: int, _frame: Any) -> None:
         nonlocal received
-        received = number
-        for rank in ranks:
+        received = max(received, number, key=precedence)
+        # On Windows a signal kills at once, and the console has sent Ctrl-C to the ranks too.
+        for rank in ranks if platform.system() != "Windows" else ():
             # They may have had Ctrl-C already, and twice means "at once".
             rank.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 

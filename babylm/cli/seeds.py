@@ -6,9 +6,11 @@ from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
+from babylm.cli.sweeps import start_sweep
 from babylm.files import write_text
+from babylm.output import OutputFolder
 
 # In a file, because a launcher runs the jobs in other processes.
 _JOBS = ".jobs.jsonl"
@@ -16,7 +18,7 @@ _JOBS = ".jobs.jsonl"
 
 class SeedSummary(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        write_text(Path(config.hydra.sweep.dir, "multirun.yaml"), OmegaConf.to_yaml(config))
+        start_sweep(config, _output(config), "seeds.csv")
         write_text(Path(config.hydra.sweep.dir, _JOBS), "")
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
@@ -28,5 +30,12 @@ class SeedSummary(Callback):
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
         from babylm.reporting.finetuning import summarise_seeds
 
-        folder = Path(config.hydra.sweep.dir)
-        summarise_seeds(folder, [json.loads(line) for line in (folder / _JOBS).read_bytes().splitlines()])
+        folder = _output(config)
+        summarise_seeds(folder, [json.loads(line) for line in (folder.path / _JOBS).read_bytes().splitlines()])
+
+
+def _output(config: DictConfig) -> OutputFolder:
+    def is_summary(file: Path) -> bool:
+        return file.is_file() and file.read_bytes().startswith(b"setting,task,seeds,mean,")
+
+    return OutputFolder(Path(config.hydra.sweep.dir), "finetune", recognises=is_summary)

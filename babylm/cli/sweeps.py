@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,19 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from babylm.cache import fingerprint
-from babylm.config.composing import chosen_options
 from babylm.config.errors import describe
 from babylm.console import error_console, note, warn
 from babylm.errors import Interrupted, UserError, require
 from babylm.files import read_yaml, write_text
+from babylm.output import OutputFolder
 from babylm.process import import_for_good
 from babylm.training.run_folder import Result
 
 _OUTCOMES = ".outcomes.jsonl"
+_MOST_REQUEUES = 100
 
 
 class JobFailedError(UserError):
@@ -50,7 +52,6 @@ def as_job(train: Callable[[DictConfig], Result]) -> Callable[[DictConfig], floa
 def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float | None:
     hydra: Any = HydraConfig.get()
     with open_dict(config):
-        config.choices = chosen_options(hydra) or config.get("choices", {})
         config.sweep = _literal(Path(hydra.sweep.dir).resolve().name) if in_sweep() else None
         if in_sweep():
             config.run_dir = _literal(folder_in_sweep(config.run_dir))
@@ -130,11 +131,28 @@ def asked_of_sweep(folder: Path) -> list[str]:
     return [*(f"{key}={values}" for key, values in params.items()), *recorded["overrides"]["task"]]
 
 
+def start_sweep(config: DictConfig, folder: OutputFolder, *files: str) -> None:
+    """Record the sweep's command, unless that or the globs `files` would replace a file of the user's."""
+    record = folder.path / "multirun.yaml"
+    try:
+        folder.require_free(*files)
+        if not (record.is_file() and re.search(rb"^hydra:", record.read_bytes(), re.MULTILINE)):
+            folder.require_free(record.name, "optimization_results.yaml")
+    except UserError as error:
+        sys.exit(f"Error: {error}")  # Hydra would turn an exception into a warning, and go on
+    write_text(record, OmegaConf.to_yaml(config))
+
+
 class SweepRecord(Callback):
     """Starts the records of a sweep, its command among them, which a search would leave out. Says how it ended."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        write_text(Path(config.hydra.sweep.dir, "multirun.yaml"), OmegaConf.to_yaml(config))
+        start_sweep(config, OutputFolder(Path(config.hydra.sweep.dir), "train", "run_dir"))
+        launcher, asked = config.hydra.launcher, " ".join(config.hydra.overrides.hydra)
+        # At 0, which is Hydra's default, submitit refuses to queue a job again at its time limit.
+        if launcher.get("max_num_timeout") == 0 and "max_num_timeout" not in asked:
+            with read_write(launcher):
+                launcher.max_num_timeout = _MOST_REQUEUES
         write_text(Path(config.hydra.sweep.dir, _OUTCOMES), "")
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:

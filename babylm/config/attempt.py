@@ -15,23 +15,28 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from babylm.config import CONF
 from babylm.config.building import convert, plain, target_of
-from babylm.config.composing import chosen_options
+from babylm.config.composing import chosen_options, overridden_keys
+from babylm.config.contents import contents_of
 from babylm.config.errors import describe
+from babylm.config.recipes import without_idle_recipe_keys
 from babylm.config.unread import name_unread_keys
 from babylm.config.upgrade import added_keys, upgrade
-from babylm.console import is_first_rank, keeping_cautions, note, warn
+from babylm.console import is_first_rank, keeping_cautions, muted, note, warn
 from babylm.errors import UserError, require
-from babylm.files import read_yaml, require_writable, write_text
-from babylm.training.run_folder import FolderTakenError, Result, RunFolder
+from babylm.files import read_yaml, require_writable
+from babylm.output import FolderTakenError
+from babylm.training.run_folder import Result, RunFolder
 
 
 @contextmanager
 def attempt(
-    config: DictConfig | Mapping[str, Any], command: str, complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    config: DictConfig | Mapping[str, Any],
+    command: str,
+    complete: Callable[[dict[str, Any], list[str]], dict[str, Any]] = lambda settings, overridden: settings,
 ) -> Iterator[tuple[dict[str, Any], RunFolder]]:
     """Refuses a folder that holds another run, and leaves the reason of a failure in it.
 
-    `complete` fills in the settings that follow from others.
+    `complete` fills in the settings that follow from others. It is told which keys the user has set.
     """
     require(
         isinstance(config, Mapping) and "run_dir" in config,
@@ -43,14 +48,20 @@ def attempt(
         path = stack.enter_context(tempfile.TemporaryDirectory()) if only_tried else config["run_dir"]
         folder = RunFolder(_new_folder() if path is None else Path(str(path)).expanduser(), upgrade)
         settings = _resolved(config, folder.path)
+        overridden, given = settings.pop("overridden", []), settings.pop("contents", None)
         try:
-            # Once more, for what it takes from a parent's files.
-            settings = upgrade(complete(settings))
             begun = folder.own_config() if folder.config.exists() else None
-            _spare_own_classes(settings, begun)
-            folder.check(settings)
-            # A run reads its files by the rules that it began under.
+            # A run keeps the rules that it began under.
             settings["data"]["rules"] = (begun or settings)["data"]["rules"]
+            without_idle_recipe_keys(settings, overridden)
+            # Once more, for what it takes from a parent's files.
+            settings = upgrade(complete(settings, overridden))
+            _spare_own_classes(settings, begun)
+            # A rank is handed them, as it may lack a notebook's source. Nobody knows what an earlier release ran.
+            contents = given if muted.get() else contents_of(settings)
+            if contents and (not begun or "contents" in begun):
+                settings["contents"] = contents
+            folder.check(settings)
             if not folder.is_finished:
                 require_writable(folder.path, "run_dir")
                 if isinstance(config, DictConfig):
@@ -59,26 +70,32 @@ def attempt(
         except Exception as error:
             is_ours = not isinstance(error, FolderTakenError) and not folder.is_finished
             if is_ours and is_first_rank() and (settings["sweep"] or folder.config.exists()):
-                with suppress(OSError):  # the failure may be a full disk
-                    write_text(folder.error, describe(error) + "\n")
+                with suppress(OSError, UserError):  # the failure may be a full disk
+                    folder.record_failure(describe(error))
             raise
 
 
-def finished_result(folder: RunFolder, key: str, fingerprint: Callable[[], str]) -> Result:
-    """The result of a finished run, unless its data, which `key` of its summary stands for, is now another."""
+def finished_result(folder: RunFolder, changed: Callable[[dict[str, Any]], str | None]) -> Result:
+    """The result of a finished run, unless `changed` finds in its summary that its data is now another."""
     result = folder.result()
     try:
-        now = fingerprint()
+        change = changed(result.summary)
     except UserError as error:
         warn(f"whether the run's data has changed cannot be told: {error}")
     else:
-        require(
-            result.summary.get(key, now) == now,
-            f"{folder.path} is finished, but its text or data has changed since (fingerprint "
-            f"{result.summary.get(key)} -> {now}). Its figures are of the earlier. Choose another run_dir.",
-        )
+        require(not change, f"{folder.path} is finished, but {change}")
     note(f"{folder.path} is finished already, and is left as it is.")
     return result
+
+
+def changed_data(summary: Mapping[str, Any], key: str, now: str | None) -> str | None:
+    """`key` of a summary holds a fingerprint, unless it is from before that key."""
+    if summary.get(key, now) == now:
+        return None
+    return (
+        f"its text or data has changed since (fingerprint {summary[key]} -> {now}). Its figures are of the earlier. "
+        "Choose another run_dir."
+    )
 
 
 def _new_folder() -> Path:
@@ -97,6 +114,7 @@ def _resolved(config: DictConfig | Mapping[str, Any], run_dir: Path) -> dict[str
         with open_dict(config):
             config.run_dir = str(run_dir).replace("${", "\\${")  # for settings that refer to it
             if "hydra" in config:
+                config.overridden = overridden_keys(config.hydra)
                 config.choices = chosen_options(config.pop("hydra"))
     settings = plain(config) | {"run_dir": str(run_dir)}
     choices = settings.pop("choices", None)

@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 
 from babylm.cache import cache_root
 from babylm.config.building import build, checked, convert, plain
+from babylm.config.contents import contents_of
 from babylm.console import caution
 from babylm.corpus.sources import CorpusSettings
 from babylm.data.curriculum import Curriculum
@@ -22,7 +23,7 @@ from babylm.evaluation.suite import AnyTask, load_suite
 def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
     settings = plain(config)
     batch_keys = {field.name for field in fields(BatchSettings)}
-    data = settings["data"].items()
+    data = (settings["data"] | {"seq_len_schedule": settings["data"].get("seq_len_schedule") or ()}).items()
     training_only: dict[str, Any] = {"shuffle": KeepOrder()}
     if "trainer" in settings:
         training_only = {
@@ -38,6 +39,9 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
         packing=build(settings["packing"], "packing"),
         budget=checked(WordBudget, settings["budget"], "budget"),
         cache_root=cache_root(convert(settings["cache_dir"], str | None, "cache_dir")),
+        tokenizer_code=(settings.get("contents") or contents_of({"tokenizer": settings["tokenizer"]})).get(
+            "tokenizer._target_"
+        ),
         **training_only,
     )
 
@@ -50,6 +54,8 @@ def _curriculum(section: Mapping[str, Any]) -> Curriculum | None:
         return None
     curriculum = build(given, "curriculum")
     require(isinstance(curriculum, Curriculum), f"curriculum._target_={given['_target_']} is not a Curriculum.")
+    for key, reason in curriculum.idle_settings().items():
+        caution(f"curriculum.{key} has no effect: {reason}.")
     return curriculum
 
 

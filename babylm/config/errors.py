@@ -4,6 +4,7 @@ import difflib
 import errno
 import os
 import re
+import shutil
 import traceback
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -36,6 +37,10 @@ def explain(error: BaseException, config_name: str | None = None) -> str | None:
         return "no trial of the search gave a figure. The lines above say why."
     if isinstance(error, OSError) and error.filename:
         return printable(f"{error.filename}: {error.strerror}.")
+    # safetensors and shutil.copytree put the system's error into a text.
+    if isinstance(error, shutil.Error) or (type(error).__name__ == "SafetensorError" and "os error" in str(error)):
+        reason = error.args[0][0][2] if isinstance(error.args[0], list) else first_line
+        return printable(f"a file cannot be written: {reason}. Mend that and run the same command again.")
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} is required: add {error.full_key}=... to the command."
     if isinstance(error, OverrideParseException):

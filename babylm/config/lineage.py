@@ -1,5 +1,6 @@
 """Builds what a run takes from other models: `init_from`, `distill` and a curriculum's scorer."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -10,16 +11,20 @@ from pydantic import Field, PositiveFloat
 from babylm.cache import fingerprint
 from babylm.config import CONF
 from babylm.config.building import checked, convert
+from babylm.config.contents import OTHER_MODELS
 from babylm.config.upgrade import earliest_form
 from babylm.console import caution, note
 from babylm.data.datamodule import TextDataModule
 from babylm.data.preparation import text_fingerprint
 from babylm.errors import require
+from babylm.evaluation.history import recipe_fingerprint
+from babylm.evaluation.scorer import usable_length
+from babylm.evaluation.submission.rules import track_of
 from babylm.files import read_yaml
 from babylm.lineage.budget import counted, judge_corpora
 from babylm.lineage.difficulty import ModelLoss
-from babylm.lineage.parent import give_weights, model_settings, passed_milestones
-from babylm.lineage.relatives import Relative, recipe_fingerprint
+from babylm.lineage.parent import give_weights, model_settings, passed_milestones, training_sketch
+from babylm.lineage.relatives import Relative
 from babylm.lineage.teachers import as_network, gather_teachers
 from babylm.models.base import Architecture
 from babylm.models.stages import Stage, in_role, joined
@@ -29,6 +34,8 @@ from babylm.tokenization.folder import read_vocabulary
 from babylm.tokenization.recipes import Pretrained
 from babylm.training.inheritance import Inheritance
 from babylm.training.run_folder import decisive
+
+_TAKEN_FROM_PARENTS = ("tokenizer.path", "model.config")
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ def _recipe(settings: dict[str, Any]) -> str:
     return recipe_fingerprint(earliest_form(settings)["tokenizer"])
 
 
-def with_parents_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def with_parents_settings(settings: dict[str, Any], overridden: Collection[str]) -> dict[str, Any]:
     """The parent's tokenizer and architecture in place of the defaults, so that config.yaml says what is trained."""
     if (parent := _parent(settings)) is None:
         return settings
@@ -61,15 +68,46 @@ def with_parents_settings(settings: dict[str, Any]) -> dict[str, Any]:
     taken: dict[str, Any] = {}
     # The parent's own recipe stands for its tokenizer too: on other text it would give other ids.
     recipes = {stage.tokenizer for stage in parent.history if stage.role == "weights"}
-    is_given = "path" in settings["tokenizer"]
-    if not is_given and _recipe(settings) in {_recipe(usual), *recipes}:
+    # Runs of earlier releases took a value that equals the default for unset.
+    asked = set(overridden) if settings["data"]["rules"] > 2 else set()
+    is_default = not any(key.partition(".")[0] == "tokenizer" for key in asked) and _recipe(settings) == _recipe(usual)
+    if "path" not in settings["tokenizer"] and (is_default or _recipe(settings) in recipes):
         taken["tokenizer"] = read_yaml(CONF / "tokenizer/pretrained.yaml") | {"path": str(parent.location.source)}
     dropout = {"dropout": settings["model"].get("dropout")}
-    if settings["model"] == usual["model"] | dropout:
-        taken["model"] = model_settings(parent) | ({} if settings["model"] == usual["model"] else dropout)
+    is_default = not any(key.partition(".")[0] == "model" for key in asked - {"model.dropout"})
+    if is_default and settings["model"] == usual["model"] | dropout:
+        has_dropout = "model.dropout" in asked or settings["model"] != usual["model"]
+        taken["model"] = model_settings(parent) | (dropout if has_dropout else {})
     if taken:
         note(f"Taking the {' and the '.join(taken)} of {parent}")
     return settings | taken | {"choices": settings["choices"] | dict.fromkeys(taken, "parent")}
+
+
+def _teacher_paths(settings: dict[str, Any]) -> list[str]:
+    paths = convert((settings.get("distill") or {}).get("teachers"), list[str] | str | None, "distill.teachers")
+    return [paths] if isinstance(paths, str) else paths or []
+
+
+def keep_validation_unseen(settings: dict[str, Any], data: TextDataModule) -> None:
+    """Validate only on text that no parent or teacher trained on."""
+    relatives = [Relative("distill.teachers", path) for path in _teacher_paths(settings)]
+    for relative in filter(None, [_parent(settings), *relatives]):
+        if (sketch := training_sketch(relative, data.cache_root)) is not None:
+            data.leave_out_seen(sketch, str(relative))
+
+
+def check_relatives(settings: dict[str, Any], data: TextDataModule, objective: Objective) -> None:
+    """Load the teachers and a curriculum's scorer, which a check does not use."""
+    _teachers(settings, data, objective)
+    if isinstance(data.curriculum, ModelLoss):
+        as_network(data.curriculum.scorer)
+
+
+def _setting(settings: dict[str, Any]) -> str:
+    """Equal for the seeds of one setting, whose own parents and teachers may lie in a folder for each seed."""
+    of_others = tuple(f"{start}{key}" for key in (*OTHER_MODELS, *_TAKEN_FROM_PARENTS) for start in ("", "contents."))
+    keys = decisive(earliest_form(settings))
+    return fingerprint({key: x for key, x in keys.items() if "seed" not in key and key not in of_others})
 
 
 def build_inheritance(
@@ -91,6 +129,8 @@ def build_inheritance(
         foreign_tokenizer=isinstance(data.tokenizer, Pretrained) and not sharing_ids,
         attention=tuple(sorted(objective.attention)),
     )
+    if data.text.rules > 2:  # or a run's milestones from before and after an upgrade would differ
+        own = replace(own, setting=_setting(settings), track=track_of(settings))
     if earlier:
         words, text = sum(source.words for source in data.corpus.train), text_fingerprint(data.corpus)
         judge_corpora([*earlier, replace(own, corpus_words=words, text_fingerprint=text)], data.budget)
@@ -101,7 +141,8 @@ def build_inheritance(
     if objective.exported(model) is not model:
         caution("init_from gives weights to the exported network only. The objective's others start anew.")
     milestones = passed_milestones(parent) if data.budget.milestones else []
-    return Inheritance(own, earlier, partial(give_weights, parent), teachers, milestones)
+    trained_length = usable_length(parent.subject.model)
+    return Inheritance(own, earlier, partial(give_weights, parent), teachers, milestones, trained_length)
 
 
 def _teachers(
@@ -109,8 +150,7 @@ def _teachers(
 ) -> tuple[list[Relative], Teachers | None]:
     given = {key: value for key, value in (settings.get("distill") or {}).items() if value is not None}
     distill = checked(_Distill, given, "distill")
-    paths = [distill.teachers] if isinstance(distill.teachers, str) else distill.teachers
-    if not paths:
+    if not (paths := _teacher_paths(settings)):
         for key in sorted(given.keys() - {"teachers"}):
             caution(f"distill.{key} has no effect without distill.teachers.")
         return [], None
@@ -120,7 +160,7 @@ def _teachers(
     relatives = [
         each if "babylm_backend" in each.config else replace(each, backend=distill.backend) for each in relatives
     ]
-    teachers = gather_teachers(relatives, objective, data.batches.max_seq_len, distill.alpha, distill.temperature)
+    teachers = gather_teachers(relatives, objective, distill.alpha, distill.temperature)
     require(
         getattr(data.packing, "bos", True) or all(each.lag <= teachers.student_lag for each in teachers.members),
         "with packing.bos=false, an mntp teacher has no position from which to predict a row's first token.",

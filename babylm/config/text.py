@@ -1,23 +1,25 @@
 """Builds the parts of a text run from its settings. Only `build_module` does long work."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat
 
+from babylm.config.attempt import changed_data
 from babylm.config.building import build, checked, convert, target_of
 from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.config.data import build_tasks
-from babylm.config.lineage import build_inheritance
+from babylm.config.lineage import build_inheritance, check_relatives
 from babylm.config.trainer import build_optimization
-from babylm.console import caution
+from babylm.console import as_argument, caution
+from babylm.corpus.sources import languages_of
 from babylm.data.datamodule import TextDataModule
+from babylm.data.preparation import text_fingerprint
 from babylm.errors import require
 from babylm.evaluation.callback import ScoringCallback
 from babylm.evaluation.suite import NO_SURPRISAL, possible
-from babylm.evaluation.tasks import select_tasks
+from babylm.evaluation.tasks import Task, select_tasks
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
 from babylm.masking.schedule import RateSchedule
@@ -74,9 +76,28 @@ def build_scoring(settings: dict[str, Any], objective: Objective, data: TextData
     return ScoringCallback(tasks, backend, evaluation, at_start=settings["eval_data"] is None)
 
 
-def figures_of(objective: Objective, scoring: ScoringCallback, languages: Sequence[str] = ()) -> list[str]:
-    overall = validation_figures(objective)
-    by_language = [of_language(name, code) for code in languages for name in overall]
+def changed_since(summary: dict[str, Any], settings: dict[str, Any], data: TextDataModule) -> str | None:
+    """What a finished run read that is now otherwise."""
+    change = changed_data(summary, "text_fingerprint", text_fingerprint(data.corpus))
+    if change := change or changed_data(summary, "layout_fingerprint", data.layout_fingerprint):
+        return change
+    chosen, scored = settings["evaluation"].get("tasks"), summary.get("evaluation") or {}
+    tasks = [task for task in build_tasks(settings, data) if not chosen or task.name in chosen]
+    now, before = {task.fingerprint for task in tasks}, {each["fingerprint"] for each in scored.values()}
+    differing = {name for name, each in scored.items() if each["fingerprint"] not in now}
+    differing |= {task.name for task in tasks if isinstance(task, Task) and task.fingerprint not in before}
+    if not differing:
+        return None
+    return (
+        f"the items of {', '.join(sorted(differing))} have changed since. Its scores are of the earlier. Score the new "
+        f"ones with python -m babylm.evaluate {as_argument('model_path', settings['run_dir'])} eval_data=..., or "
+        "choose another run_dir."
+    )
+
+
+def figures_of(objective: Objective, scoring: ScoringCallback, data: TextDataModule) -> list[str]:
+    overall = validation_figures(objective) if data.validates else []
+    by_language = [of_language(name, code) for code in languages_of(data.validation_text) for name in overall]
     return [*overall, *by_language, *(f"eval/{task.name}" for task in scoring.tasks if task.kind != "aoa")]
 
 
@@ -116,6 +137,7 @@ def run_checks(
     from babylm.checking.checks import check_parts
 
     (masker, rates), optimization = build_masking(settings), build_optimization(settings)
+    check_relatives(settings, data, objective)
     outcomes = sharing_cores()(check_parts)(
         objective=objective,
         masker=masker,

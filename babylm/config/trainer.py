@@ -196,7 +196,13 @@ def _strategy(asked: Any, devices: dict[str, Any], has_unused_parameters: bool) 
         return asked
     # Ranks wait for each other's share of a full evaluation.
     unused = has_unused_parameters or asked.endswith("true")
-    return OwnRanksDDP(find_unused_parameters=unused, broadcast_buffers=False, timeout=timedelta(hours=6))
+    backend = None if torch.distributed.is_nccl_available() else "gloo"  # Windows has no NCCL
+    return OwnRanksDDP(
+        process_group_backend=backend,
+        find_unused_parameters=unused,
+        broadcast_buffers=False,
+        timeout=timedelta(hours=6),
+    )
 
 
 def _seconds(max_time: Any) -> float | None:

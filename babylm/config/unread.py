@@ -11,13 +11,13 @@ from babylm.console import caution
 from babylm.files import read_yaml
 from babylm.trees import flatten
 
-_ADDED_BY_A_RUN = ("choices", "sweep", "format_version", "hydra")
+_ADDED_BY_A_RUN = ("choices", "overridden", "contents", "sweep", "format_version", "hydra")
 _READ_KEY_BY_KEY = ("validation", "tokenizer")
 
 
 def name_unread_keys(config: DictConfig, command: str) -> None:
     """Only a warning: released programs may have such keys, and a user's own code may read them."""
-    known = {*_keys_of(command), *_ADDED_BY_A_RUN}
+    known = {*keys_of(command), *_ADDED_BY_A_RUN}
     raw: Any = OmegaConf.to_container(config)
     present = list(raw)
     for name in _READ_KEY_BY_KEY:
@@ -31,9 +31,9 @@ def name_unread_keys(config: DictConfig, command: str) -> None:
             caution(f"{key} has no effect: nothing reads it.{''.join(f' Did you mean {name}?' for name in close)}")
 
 
-def _keys_of(file: str) -> set[str]:
+def keys_of(file: str) -> set[str]:
     content = read_yaml(CONF / f"{file}.yaml")
     keys = {*content, *flatten(content)}
     for entry in content.get("defaults", ()):
-        keys |= set(entry) if isinstance(entry, dict) else set() if entry == "_self_" else _keys_of(entry)
+        keys |= set(entry) if isinstance(entry, dict) else set() if entry == "_self_" else keys_of(entry)
     return keys

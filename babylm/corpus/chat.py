@@ -11,6 +11,9 @@ from babylm.errors import UserError
 _NAME = re.compile(r".*\.cha(\.(gz|xz|bz2))?", re.IGNORECASE)
 # A mark may carry a code: `+...` trails off, `+/?` is a broken-off question. ‡ and „ set off vocatives and tags.
 _PUNCTUATION = re.compile(r"(?:\+\S*?)?(\.\.\.|[.?!,;。？！，‡„])")
+# How a word was said, and not the word: the marks of conversation analysis, stress, pauses and underlining, and the
+# sounds that a stutter repeats.
+_PROSODY = re.compile("↫[^↫]*↫|[\x00-\x1f↑↓⇗↗→↘⇘≈≋≡∞°∆∇☺⁇◉▔▁∬∮♋⁎§↻≠ˈˌ^#⌈⌉⌊⌋ϔΫ]|^∙h*$|∙|Ἡ")
 _STRAY_LINE = re.compile(r"^(?:[^@*%\s]|\*(?![^\s:]+:)).*", re.MULTILINE)
 
 
@@ -41,7 +44,8 @@ def read_utterances(path: Path, options: ReadOptions, speakers: Sequence[str], h
         if code := (utterance.participant or "").upper():
             heard[code] += 1
             if (code in wanted or not wanted) and f"-{code}" not in speakers:
-                lines.append(_spelt(token.word for token in utterance.tokens or ()))
+                words = (token.word for token in utterance.tokens or ())
+                lines.append(_spelt(_PROSODY.sub("", word) if options.rules > 2 else word for word in words))
     return lines
 
 

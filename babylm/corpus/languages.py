@@ -13,10 +13,9 @@ from babylm.console import caution, note
 from babylm.corpus.naming import goes_by, named
 from babylm.corpus.sampling import keep_budget
 from babylm.corpus.scanning import Scan, pieces, text_batches
+from babylm.corpus.unspaced import BYTES_PER_WORD, are_miscounted
 from babylm.errors import require
 
-# BabyBabelLM's measure of an English word, with its space.
-BYTES_PER_WORD = 5.43
 _FORMAT_VERSION = 1
 _RUN_BYTES = 5000
 
@@ -80,25 +79,8 @@ class Mixture:
             replace(
                 scan, words=sizes / self.bytes_per_word(code), language=code, bytes_per_word=self.bytes_per_word(code)
             )
-            for scan, sizes, code in zip(scans, self._bytes(scans), codes, strict=True)
+            for scan, sizes, code in zip(scans, _bytes(scans, self._cache_root), codes, strict=True)
         ]
-
-    def _bytes(self, scans: Sequence[Scan]) -> list[np.ndarray]:
-        """Of each piece. A line's first also has the line break, as in the token store."""
-
-        def build(draft: Path) -> None:
-            sizes = (
-                len(piece.encode()) + (not place)
-                for scan in scans
-                for lines in text_batches(scan.path, scan.options)
-                for line in lines
-                for place, piece in enumerate(pieces(line, scan.piece_length))
-            )
-            np.save(draft / "bytes.npy", np.fromiter(sizes, np.int32))
-
-        key = fingerprint(_FORMAT_VERSION, [scan.text_digest for scan in scans])
-        sizes = np.load(cached(self._cache_root, "bytes", key, build) / "bytes.npy")
-        return np.split(sizes, np.cumsum([len(scan.words) for scan in scans])[:-1])
 
     def sample(self, scans: list[Scan], masks: list[np.ndarray], max_words: int | None, seed: int) -> list[np.ndarray]:
         """Each language's share of `max_words`, or as much of it as there is."""
@@ -124,3 +106,36 @@ class Mixture:
             caution(f"there is less text than the share of data.max_words for {', '.join(short)}. The mix is {mix}.")
         note(f"Words are English-equivalent, bytes / ({BYTES_PER_WORD} × premium): {mix}")
         return masks
+
+
+def with_unspaced_by_bytes(scans: Sequence[Scan], cache_root: Path) -> list[Scan]:
+    """A source with text in a script without spaces is counted in English-equivalent words."""
+
+    def recounted(scan: Scan) -> Scan:
+        # Whole numbers whose sums stay right.
+        words = np.diff(np.rint(np.cumsum(_bytes([scan], cache_root)[0]) / BYTES_PER_WORD), prepend=0).astype(int)
+        note(
+            f"{scan.path} has a script without spaces, so its words are counted as bytes / {BYTES_PER_WORD}: "
+            f"{words.sum():,}, where whitespace gives {scan.words.sum():,}."
+        )
+        return replace(scan, words=words, bytes_per_word=BYTES_PER_WORD)
+
+    return [recounted(scan) if are_miscounted(scan.unspaced, int(scan.words.sum())) else scan for scan in scans]
+
+
+def _bytes(scans: Sequence[Scan], cache_root: Path) -> list[np.ndarray]:
+    """Of each piece. A line's first also has the line break, as in the token store."""
+
+    def build(draft: Path) -> None:
+        sizes = (
+            len(piece.encode()) + (not place)
+            for scan in scans
+            for lines in text_batches(scan.path, scan.options)
+            for line in lines
+            for place, piece in enumerate(pieces(line, scan.piece_length))
+        )
+        np.save(draft / "bytes.npy", np.fromiter(sizes, np.int32))
+
+    key = fingerprint(_FORMAT_VERSION, [scan.text_digest for scan in scans])
+    sizes = np.load(cached(cache_root, "bytes", key, build) / "bytes.npy")
+    return np.split(sizes, np.cumsum([len(scan.words) for scan in scans])[:-1])

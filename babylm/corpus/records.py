@@ -68,6 +68,8 @@ def _column_fault(names: list[str], required: Sequence[str], options: ReadOption
         if name not in names:
             listed = ", ".join(repr(found[:40]) for found in names[:30]) or "none"
             fix = " Set data.text_field to the one with the text." if name == options.text_field else ""
+            if any(re.fullmatch(r"[-+.\d]+|\S+( \S+){3,}", found) for found in names):
+                fix += " If that is a row of data, the file lacks a header: add a first line that names its columns."
             return f" has no column {name!r}. Its columns are: {listed}.{fix}"
         if names.count(name) > 1:
             return f" has the column {name!r} twice. Rename one."

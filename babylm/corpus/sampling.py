@@ -9,6 +9,7 @@ from babylm.seeds import generator
 
 _HELD_OUT_RUN_CHARACTERS = 5000
 _BUDGET_RUN_WORDS = 1000
+_SAMPLE_RUN_CHARACTERS, _FEWEST_SAMPLE_RUNS = 2000, 16
 _PIECES_TO_SPARE_ONE = 10
 _CLOSE_ENOUGH = 0.1
 _LINE_CHARACTERS = 100
@@ -103,6 +104,17 @@ def keep_budget(
         kept[-1][taken] = True
     require(any(mask.any() for mask in kept), f"data.max_words={max_words} is less than one line. Raise it.")
     return kept
+
+
+def spread_evenly(sizes: np.ndarray, most: int) -> np.ndarray:
+    """A mask of evenly spaced runs of pieces whose sizes sum to at most `most`, or else of the first piece."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    if ends[-1] <= most:
+        return np.ones(len(sizes), dtype=bool)
+    run = min(_SAMPLE_RUN_CHARACTERS, most / _FEWEST_SAMPLE_RUNS)
+    taken = (ends - sizes) % (run * ends[-1] / most) < run
+    taken[1:] &= np.cumsum(sizes * taken, dtype=np.int64)[1:] <= most
+    return taken
 
 
 def _shuffled_runs(sizes: np.ndarray, run_size: int, rng: np.random.Generator) -> np.ndarray:

@@ -15,6 +15,7 @@ from babylm.console import caution
 from babylm.corpus.chat import is_chat, read_utterances
 from babylm.corpus.reading import ReadOptions, read_line_batches, require_file
 from babylm.corpus.records import read_records, record_form
+from babylm.corpus.unspaced import unspaced_characters
 from babylm.errors import UserError, require
 
 _FORMAT_VERSION = 1
@@ -37,7 +38,8 @@ class SourceOptions(ReadOptions):
 
     def cache_key(self, form: str | None) -> tuple[object, ...]:
         """Options that are newer than the first release count only where they can matter, to keep its entries."""
-        key = self.encoding, self.text_field, self.max_line_bytes, self.encoding_key, self.normalize
+        key: tuple[object, ...] = self.encoding, self.text_field, self.max_line_bytes, self.encoding_key, self.normalize
+        key += (self.rules,) * (self.rules > 2)
         if form in ("csv", "tsv") and (self.rules > 1 or self.tsv_quotes):
             return *key, self.tsv_quotes
         return (*key, *self.speakers) if form == "chat" else key
@@ -62,6 +64,7 @@ class Scan:
     wordless: int = 0
     language: str | None = None
     bytes_per_word: float | None = None
+    unspaced: int = 0  # characters of scripts without spaces
 
     def first_line(self) -> str:
         return next(text_batches(self.path, self.options))[0]
@@ -146,7 +149,8 @@ def scan(path: Path, options: SourceOptions, cache_root: Path) -> Scan:
     if len(textless := found["textless"]) and options.form(path) != "chat":
         caution(f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}.")
     sizes = int(found["length"]), found["words"], found["characters"]
-    return Scan(path, options, digest, str(found["digest"]), *sizes, heard, len(textless) if heard else 0)
+    wordless, unspaced = len(textless) if heard else 0, int(found.get("unspaced", 0))
+    return Scan(path, options, digest, str(found["digest"]), *sizes, heard, wordless, unspaced=unspaced)
 
 
 def require_unchanged(path: Path, digest: str) -> None:
@@ -166,7 +170,9 @@ def _measure(path: Path, options: SourceOptions) -> dict[str, np.ndarray]:
     words, characters = [np.empty(0, np.uint16)], [np.empty(0, np.uint16)]
     heard: Counter[str] = Counter()
     textless: list[int] = []
+    unspaced = 0
     for lines in text_batches(path, options, textless, heard):
+        unspaced += unspaced_characters(lines)
         digest.update("\n".join(lines).encode())
         digest.update(b"\n")
         if max(map(len, lines)) > length:
@@ -178,6 +184,7 @@ def _measure(path: Path, options: SourceOptions) -> dict[str, np.ndarray]:
         "length": np.array(length),
         "words": np.concatenate(words),
         "characters": np.concatenate(characters),
+        "unspaced": np.array(unspaced),
         "textless": np.array(textless, dtype=np.int64),
         "speakers": np.array(list(heard), dtype=str),
         "utterances": np.array(list(heard.values()), dtype=np.int64),

@@ -13,7 +13,7 @@ _STRAY = re.compile(
     r".*\.(sh|bash|bat|ps1|py|pyc|ipynb|r|pl|js|css|ya?ml|toml|cfg|ini|log|lock|bak|orig|tmp|swp|md5|sha\d+|cdc"
     r"|png|jpe?g|gif|svg|wav|mp[34]|flac)"
     r"|makefile|dockerfile|requirements\.txt|(changelog|citation|checksums?|md5sums?|sha\d+sums?)(\..*)?"
-    r"|(dataset_infos?|dataset_dict|metadata|config|state)\.json",
+    r"|(dataset_infos?|dataset_dict|(dataset_)?metadata|config|state)\.json|file_metadata\.csv",
     re.IGNORECASE,
 )
 

@@ -16,9 +16,9 @@ from babylm.cache import cached, fingerprint
 from babylm.console import caution, note, warn
 from babylm.corpus.finding import Paths, entries_of, find_files
 from babylm.corpus.hub import download_dataset, downloaded_commit
-from babylm.corpus.languages import Language, Mixture
+from babylm.corpus.languages import Language, Mixture, with_unspaced_by_bytes
 from babylm.corpus.reading import MAX_LINE_BYTES, require_file
-from babylm.corpus.sampling import hold_out, keep_budget
+from babylm.corpus.sampling import hold_out, keep_budget, spread_evenly
 from babylm.corpus.scanning import Scan, SourceOptions, pieces, require_unchanged, scan, text_batches
 from babylm.corpus.sifting import listed, without_copies
 from babylm.errors import require
@@ -38,7 +38,7 @@ class CorpusSettings:
     max_words: int | None = None
     sample_seed: int = 0
     valid_share: float = 0.02
-    rules: Literal[1, 2] = 2
+    rules: Literal[1, 2, 3] = 3
     revision: str | int | None = None
     speakers: str | list[str] | None = None
     tsv_quotes: Literal["csv", "text"] | None = None
@@ -139,7 +139,20 @@ class Corpus:
 
     @property
     def valid_languages(self) -> list[str]:
-        return sorted({source.scan.language for source in self.valid if source.scan.language})
+        return languages_of(self.valid)
+
+
+def languages_of(sources: Sequence[Source]) -> list[str]:
+    return sorted({source.scan.language for source in sources if source.scan.language})
+
+
+def sample_of(sources: Sequence[Source], characters: int) -> list[Source]:
+    """Passages from all over the text, with at most so many characters. They follow from the text alone."""
+    places = [np.arange(len(s.scan.words)) if s._chosen is None else np.flatnonzero(s._chosen) for s in sources]
+    sizes = np.concatenate([source.scan.characters[own] for source, own in zip(sources, places, strict=True)])
+    taken = np.split(spread_evenly(sizes, characters), np.cumsum(list(map(len, places)))[:-1])
+    masks = [np.isin(np.arange(len(s.scan.words)), p[t]) for s, p, t in zip(sources, places, taken, strict=True)]
+    return [Source(source.name, source.scan, mask) for source, mask in zip(sources, masks, strict=True) if mask.any()]
 
 
 def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
@@ -169,6 +182,8 @@ def load_corpus(settings: CorpusSettings, cache_root: Path) -> Corpus:
     mixture = Mixture(settings.languages, _names(scans), cache_root) if settings.languages else None
     if mixture:
         scans = mixture.recounted(scans, _names(scans), "data.train")
+    elif rules > 2:
+        scans, valid_scans = (with_unspaced_by_bytes(part, cache_root) for part in (scans, valid_scans))
     if valid_scans:
         valid_scans = _usable(valid_scans, settings.valid, "data.valid", rules)
         if mixture:
@@ -233,7 +248,7 @@ def _usable(scans: list[Scan], named: Paths | None, key: str, rules: int) -> lis
     if raw := [scanned.path for scanned in scans if scanned.is_raw_chat()]:
         caution(
             f"{key}: {listed(raw, 5)} begins as a CHAT transcript but is read as plain text, headers and tiers "
-            "included. Only a file that ends in .cha gives its utterances, under data.rules=2."
+            "included. Only a file that ends in .cha gives its utterances, unless data.rules=1."
         )
     return without_copies(scans, set(entries_of(named or ())), key, rules)
 

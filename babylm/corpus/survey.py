@@ -6,25 +6,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-import regex
 
 from babylm.cache import cached, fingerprint
 from babylm.corpus.sources import Corpus, Source
+from babylm.corpus.unspaced import chunks, unspaced_characters
 from babylm.files import read_json, write_json
 
 _FORMAT_VERSION = 1
 # A smaller corpus is surveyed in a moment.
-_CACHED_FROM_CHARACTERS = 2 << 20
-_CHUNK_CHARACTERS = 1 << 18
+CACHED_FROM_CHARACTERS = 2 << 20
 _PASSAGE_BYTES = 64
 _MOST_PASSAGES = 1 << 19
 _FEW_PASSAGES = 20
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-# Runs of scripts that are written without spaces, and a length that the mean word of segmented text stays under.
-_UNSPACED = [
-    (regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Yi}ー]+"), 3),
-    (regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Tai_Tham}\p{Javanese}\p{Balinese}]+"), 9),
-]
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class Survey:
 
 
 def survey(corpus: Corpus, cache_root: Path) -> Survey:
-    if sum(source.characters for source in corpus.train + corpus.valid) < _CACHED_FROM_CHARACTERS:
+    if sum(source.characters for source in corpus.train + corpus.valid) < CACHED_FROM_CHARACTERS:
         return _measure(corpus)
     key = fingerprint(_FORMAT_VERSION, [[s.fingerprint for s in part] for part in (corpus.train, corpus.valid)])
     entry = cached(cache_root, "surveys", key, lambda new: write_json(new / "survey.json", asdict(_measure(corpus))))
@@ -62,8 +56,8 @@ def _measure(corpus: Corpus) -> Survey:
         for lines in source.batches():
             unseen.update(map(hash, lines))
             lengths.update(zip(map(hash, lines), map(len, lines), strict=True))
-            valid_unspaced += _unspaced(lines)
-            valid_parts += [hashes[hashes <= valid_limit] for hashes in _passages(lines)]
+            valid_unspaced += unspaced_characters(lines)
+            valid_parts += [hashes[hashes <= valid_limit] for hashes in passage_hashes(lines)]
     valid_lines, characters = unseen.total(), sum(lengths[line] * count for line, count in unseen.items())
     passages, counts = np.unique(np.concatenate(valid_parts), return_counts=True)
 
@@ -74,8 +68,8 @@ def _measure(corpus: Corpus) -> Survey:
         for lines in source.batches():
             for line in unseen.keys() & map(hash, lines):
                 del unseen[line]
-            train_unspaced += _unspaced(lines)
-            for hashes in _passages(lines):
+            train_unspaced += unspaced_characters(lines)
+            for hashes in passage_hashes(lines):
                 sample.append(hashes[hashes <= train_limit])
                 if len(passages):
                     hashes = np.sort(hashes[hashes <= valid_limit])
@@ -93,14 +87,9 @@ def _measure(corpus: Corpus) -> Survey:
     )
 
 
-def _chunks(lines: list[str]) -> Iterator[str]:
-    text = "\n".join(lines)
-    return (text[start : start + _CHUNK_CHARACTERS] for start in range(0, len(text), _CHUNK_CHARACTERS))
-
-
-def _passages(lines: list[str]) -> Iterator[np.ndarray]:
+def passage_hashes(lines: list[str]) -> Iterator[np.ndarray]:
     """Hashes of about one in 32 passages, uint64. Its first bytes choose a passage, so both sides choose alike."""
-    for chunk in _chunks(lines):
+    for chunk in chunks(lines):
         raw = chunk.encode().lower().translate(None, b" \t\n")
         eights = np.ndarray(max(len(raw) - 7, 0), "<u8", raw, strides=(1,))
         starts = np.flatnonzero(eights[: max(len(raw) - _PASSAGE_BYTES + 1, 0)] * _MIX < np.uint64(1 << 59))
@@ -119,14 +108,3 @@ def _mostly_repeated(samples: list[np.ndarray]) -> list[int]:
     _, which, counts = np.unique(np.concatenate(samples), return_inverse=True, return_counts=True)
     elsewhere = np.split(counts[which] > 1, np.cumsum([len(sample) for sample in samples])[:-1])
     return [place for place, flags in enumerate(elsewhere) if len(flags) >= _FEW_PASSAGES and flags.mean() > 0.5]
-
-
-def _unspaced(lines: list[str]) -> int:
-    """The characters of scripts without spaces, unless the text has been cut into words."""
-    total = 0
-    for chunk in _chunks([line for line in lines if not line.isascii()]):
-        for script, word_length in _UNSPACED:
-            if characters := sum(map(len, script.findall(chunk))):
-                words = sum(map(bool, map(script.search, chunk.split())))
-                total += characters * (characters > word_length * words)
-    return total

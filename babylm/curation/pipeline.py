@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock, Timeout
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -23,8 +22,9 @@ from babylm.curation.sampling import balanced_sample, draw, places_by_origin
 from babylm.curation.settings import CurationSettings
 from babylm.curation.tokenizer import check_response_token, is_llama_2, open_tokenizer, tokenizer_fingerprint
 from babylm.curation.writing import origin_labels, take, write_parquet, write_pickle, write_texts
-from babylm.errors import UserError, require
+from babylm.errors import require
 from babylm.files import remove_drafts, require_writable
+from babylm.output import OutputFolder
 from babylm.tokenization.dropout import turn_dropout_off
 
 _MLPERF_STEM = "open_orca_gpt4_tokenized_llama"
@@ -51,20 +51,16 @@ def curate(settings: CurationSettings) -> Path:
         )
     encodes = tokenizer_fingerprint(tokenizer)
     key = _fingerprint(settings, encodes)
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(path / ".lock", timeout=0):
-            remove_drafts(path)
-            folder = ExportFolder(path, settings.stem, key, _made_with(settings, tokenizer, encodes))
-            filtered = folder.reusable()
-            if filtered is None:
-                filtered = filter_rows(chain([first], batches), settings, Encoder(tokenizer))
-                folder.keep_filtered(*filtered)
-            rows, funnel = filtered
-            _show(funnel)
-            return _export(rows, settings, folder, key)
-    except Timeout:
-        raise UserError(f"another curation is writing to export_dir={path}. Wait, or change it.") from None
+    with OutputFolder(path, "curate", "export_dir").claimed():
+        remove_drafts(path)
+        folder = ExportFolder(path, settings.stem, key, _made_with(settings, tokenizer, encodes))
+        filtered = folder.reusable()
+        if filtered is None:
+            filtered = filter_rows(chain([first], batches), settings, Encoder(tokenizer))
+            folder.keep_filtered(*filtered)
+        rows, funnel = filtered
+        _show(funnel)
+        return _export(rows, settings, folder, key)
 
 
 def _export(rows: pa.Table, settings: CurationSettings, folder: ExportFolder, key: str) -> Path:

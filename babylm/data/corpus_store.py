@@ -20,8 +20,8 @@ class CorpusStore(TokenStore):
     def __init__(self, folder: Path, texts: Sequence[Source], tokenizer_folder: Path, cache_root: Path) -> None:
         super().__init__(folder)
         self.cache_root, self._texts, self._tokenizer_folder = cache_root, texts, tokenizer_folder
-        if texts and texts[0].scan.bytes_per_word:
-            self.bytes_per_word = np.array([text.scan.bytes_per_word for text in texts])
+        if any(text.scan.bytes_per_word for text in texts):
+            self.bytes_per_word = np.array([text.scan.bytes_per_word or 0.0 for text in texts])
             self.sources = [replace(own, words=text.words) for own, text in zip(self.sources, texts, strict=True)]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -87,6 +87,13 @@ class Curriculum(ABC):
     def check(self, sources: Sequence[Source], cache_root: Path) -> None:  # noqa: B027
         """Called before the tokenizer is trained, to refuse what `difficulty` could not score."""
 
+    def idle_settings(self) -> dict[str, str]:
+        """The keys that were changed in vain, each with the reason."""
+        idle = {} if self.unit == "passage" else {"passage_tokens": f"the unit is a {self.unit}"}
+        if self.pacing == "sorted":
+            idle |= dict.fromkeys(("first_share", "grow_from", "grow_until"), "pacing=sorted takes all text")
+        return {key: reason for key, reason in idle.items() if getattr(self, key) != getattr(Curriculum, key)}
+
     def share_at(self, progress: float) -> float:
         """The share of the text, easiest first, that a step at this share of the run draws from."""
         grown = min(max((progress - self.grow_from) / (self.grow_until - self.grow_from), 0), 1)

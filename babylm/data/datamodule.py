@@ -1,5 +1,6 @@
 """The LightningDataModule of text: from files through Morfessor and BPE to the batch of each step."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,19 +14,23 @@ from torch.utils.data import DataLoader
 
 from babylm.cache import fingerprint
 from babylm.console import caution
+from babylm.corpus.documents import Column, annotate
 from babylm.corpus.mixing import mixed_sizes
-from babylm.corpus.sources import Corpus, CorpusSettings, load_corpus
+from babylm.corpus.sifting import listed
+from babylm.corpus.sketch import is_part_of, sketch_of, united
+from babylm.corpus.sources import Corpus, CorpusSettings, Source, languages_of, load_corpus, sample_of
 from babylm.corpus.survey import Survey, survey
 from babylm.data.batch import Batch
 from babylm.data.curriculum import Curriculum, Ranking
 from babylm.data.diet import Shares, judge_exposures, source_weights
+from babylm.data.difficulties import FromColumn
 from babylm.data.loading import step_loader, whole_batches
 from babylm.data.order import RowOrder
 from babylm.data.overview import FEW_WORDS, judge_training, judge_validation, list_files, words_of
 from babylm.data.packing import Packing, Rows
-from babylm.data.preparation import Prepared, encode
+from babylm.data.preparation import Prepared, encode, store_of
 from babylm.data.settings import BatchSettings, WordBudget
-from babylm.data.store import WORD_COUNT, TokenStore
+from babylm.data.store import WORD_COUNT
 from babylm.data.word_order import WordOrder
 from babylm.errors import require
 from babylm.tokenization.folder import read_commit
@@ -34,6 +39,8 @@ from babylm.tokenization.word_counts import TrainingText
 
 # Fixed, because the validation masks are drawn per batch and must not depend on a setting.
 _VALIDATION_ROWS = 32
+# The sample is of text, so its size in tokens is nominal.
+_CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(eq=False)
@@ -48,9 +55,12 @@ class TextDataModule(lightning.LightningDataModule):
     seed: int = 0
     validation_tokens: int = 32_768
     curriculum: Curriculum | None = None
+    tokenizer_code: str | None = None  # the fingerprint of a recipe that is the user's
 
     def __post_init__(self) -> None:
         super().__init__()
+        self.validates = True
+        self._most_exposures: int | None = None
         require(
             self.packing.fills_rows or not self.batches.seq_len_schedule,
             "data.seq_len_schedule keeps the tokens of a step constant, which needs packing=concat.",
@@ -75,12 +85,7 @@ class TextDataModule(lightning.LightningDataModule):
     @cached_property
     def surveyed(self) -> Survey:
         found = survey(self.corpus, self.cache_root)
-        limits = {
-            "data.max_words": self.text.max_words,
-            "budget.max_corpus_words": self.budget.max_corpus_words,
-            "budget.max_words_seen": self.budget.max_words_seen,
-        }
-        judge_training(self.corpus, found, limits)
+        judge_training(self.corpus, found)
         judge_validation(self.corpus, found)
         return found
 
@@ -94,7 +99,8 @@ class TextDataModule(lightning.LightningDataModule):
         _ = self.weights, self.surveyed
         if self.curriculum:
             self.curriculum.check(self.corpus.train, self.cache_root)
-        return self.tokenizer.folder(TrainingText(self.corpus.train), self.cache_root)
+        cache = self.cache_root / "own" / self.tokenizer_code if self.tokenizer_code else self.cache_root
+        return self.tokenizer.folder(TrainingText(self.corpus.train), cache)
 
     @cached_property
     def prepared(self) -> Prepared:
@@ -141,8 +147,9 @@ class TextDataModule(lightning.LightningDataModule):
             steps = self.order.steps_within(limit - spent, planned)
             left = f", less the {spent:,} words that other models have seen," if spent else ""
             require(steps, f"budget.max_words_seen={limit}{left} is less than the words of one step.")
-        if self.curriculum or self.weights is not None:
-            judge_exposures(self.order.exposures(steps))
+        if self.curriculum or self.weights is not None or self.batches.sampling_alpha != 1:
+            judge_exposures(exposures := self.order.exposures(steps))
+            self._most_exposures = int(exposures.max()) if self.text.rules > 2 else None
         _ = self.validation_sample
         return planned, steps
 
@@ -156,16 +163,39 @@ class TextDataModule(lightning.LightningDataModule):
             "unigram_entropy": float(-(shares * np.log(shares)).sum()),
             "data_fingerprint": self._fingerprint,
             "text_fingerprint": prepared.text_fingerprint,
+            "files_fingerprint": fingerprint([scan.text_digest for scan in self.corpus.train_files]),
             "valid_fingerprint": fingerprint(*(source.fingerprint for source in self.corpus.valid)),
             "tokenizer_fingerprint": prepared.tokenizer_fingerprint,
             "tokenizer_commit": read_commit(prepared.tokenizer_folder),
             "data_commit": self.corpus.commit,
             "valid_words": words_of(self.corpus.valid),
-            "valid_is_sampled": len(self.validation_sample[1]) < len(self.validation_sample[0]),
+            **self._sample_facts,
+            **({"most_exposures": self._most_exposures} if self._most_exposures else {}),
+            "layout_fingerprint": self.layout_fingerprint,
             "valid_overlap": self.surveyed.line_overlap,
             "valid_passage_overlap": self.surveyed.passage_overlap,
             "unspaced_characters": self.surveyed.train_unspaced,
         }
+
+    @cached_property
+    def _sample_facts(self) -> dict[str, Any]:
+        if self.text.rules < 3:
+            return {"valid_is_sampled": len(self.validation_sample[1]) < len(self.validation_sample[0])}
+        sample = self._sample_of(self.validation_text)
+        return {
+            "valid_is_sampled": sum(s.characters for s in sample) < sum(s.characters for s in self.corpus.valid),
+            "valid_sample_fingerprint": fingerprint(*(source.fingerprint for source in sample)),
+        }
+
+    @cached_property
+    def layout_fingerprint(self) -> str | None:
+        """Of what the run reads from its files besides their text: where documents begin, and a curriculum's column."""
+        name = self.curriculum.column if isinstance(self.curriculum, FromColumn) else None
+        if not (name or hasattr(self.packing, "blank_lines")):
+            return None
+        column = Column(name, "curriculum.column") if name else None
+        found = annotate(self.corpus.train, self.cache_root, getattr(self.packing, "blank_lines", False), column)
+        return hashlib.sha256(found.documents.tobytes() + found.values.tobytes()).hexdigest()[:20]
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -212,28 +242,65 @@ class TextDataModule(lightning.LightningDataModule):
         return {name: value for name, value in self.__dict__.items() if name not in unused} | {"trainer": None}
 
     @cached_property
+    def seen_text(self) -> np.ndarray:
+        """A sketch of all that the model will have been trained on, through parents and teachers too."""
+        return self._own_text
+
+    @cached_property
+    def _own_text(self) -> np.ndarray:
+        return sketch_of(self.corpus.train, self.cache_root)
+
+    @cached_property
+    def validation_text(self) -> list[Source]:
+        return self.corpus.valid
+
+    def leave_out_seen(self, sketch: np.ndarray, model: str) -> None:
+        """Do not validate on sources that another `model` was trained on, which `sketch` stands for."""
+        self.seen_text = united(self.seen_text, sketch)
+        text = self.validation_text if self.validates and self.text.rules > 2 else []
+        seen = [source for source in text if is_part_of(sketch_of([source], self.cache_root), sketch, self._own_text)]
+        if seen:
+            self.validates = len(seen) < len(text)
+            self.validation_text = [source for source in text if source not in seen] or text
+            caution(
+                f"{model} was trained on the validation text of {listed((source.name for source in seen), 5)}, so "
+                f"{'that is left out' if self.validates else 'there is no validation figure'}. "
+                "Set data.valid to text that it has not seen."
+            )
+
+    @cached_property
     def validation_sample(self) -> tuple[Rows, np.ndarray]:
-        rows, row_ids = self._sample(self.prepared.valid, self.validation_tokens)
+        rows, row_ids = self._validation_rows(self.validation_text)
         if (read := (rows.lengths[row_ids] + rows.bos).sum()) < FEW_WORDS <= words_of(self.corpus.valid):
-            cause = f"validation.max_tokens={self.validation_tokens}" if len(row_ids) < len(rows) else rows.losses
-            caution(f"validation reads only {read:,} tokens ({cause}), so its figures are mostly chance.")
+            caution(
+                f"validation reads only {read:,} tokens (validation.max_tokens={self.validation_tokens}), "
+                "so its figures are mostly chance."
+            )
         return rows, row_ids
 
-    def _sample(self, store: TokenStore, most_tokens: int) -> tuple[Rows, np.ndarray]:
-        """Evenly spaced rows of validation text."""
+    def _sample_of(self, text: list[Source]) -> list[Source]:
+        return sample_of(text, _CHARACTERS_PER_TOKEN * self.validation_tokens) if self.text.rules > 2 else text
+
+    def _validation_rows(self, text: list[Source]) -> tuple[Rows, np.ndarray]:
+        """The rows of a sample of `text`, and their numbers from the shortest to the longest."""
+        store = store_of(self._sample_of(text), "validation", self.prepared.tokenizer_folder, self.cache_root)
         rows = self.packing.rows(store, self.batches.max_seq_len, keep_rest=True)
         require(len(rows), f"data.valid gives no row to validate on ({rows.losses}).")
-        sizes = rows.lengths + rows.bos
-        count = len(rows) if sizes.sum() <= most_tokens else int(most_tokens / sizes.mean())
-        row_ids = np.arange(count) * len(rows) // max(1, count)
-        row_ids = row_ids[np.cumsum(sizes[row_ids]) <= most_tokens]
-        require(len(row_ids), f"validation.max_tokens={self.validation_tokens} is less than one row.")
+        sizes, row_ids = rows.lengths + rows.bos, np.arange(len(rows))
+        require(
+            sizes[0] <= self.validation_tokens, f"validation.max_tokens={self.validation_tokens} is less than one row."
+        )
+        if self.text.rules < 3 and sizes.sum() > self.validation_tokens:
+            # A run of an earlier release goes on with its sample of rows, or its curve would jump.
+            count = max(1, int(self.validation_tokens / sizes.mean()))
+            row_ids = np.arange(count) * len(rows) // count
+            row_ids = row_ids[np.cumsum(sizes[row_ids]) <= self.validation_tokens]
         return rows, row_ids[np.argsort(sizes[row_ids], kind="stable")]
 
     def validation_batches(self, rank: int = 0, world_size: int = 1) -> Iterator[Batch]:
         """This rank's share of the sample and of each language's, in order and without repeats. It may be empty."""
-        stores = self.prepared.valid_by_language.items()
-        samples = [(code, self._sample(store, self.validation_tokens)) for code, store in stores]
+        text = self.validation_text
+        samples = [(c, self._validation_rows([s for s in text if s.scan.language == c])) for c in languages_of(text)]
         for language, (rows, sample) in [(None, self.validation_sample), *samples]:
             for start in range(0, len(sample), _VALIDATION_ROWS)[rank::world_size]:
                 row_ids = sample[start : start + _VALIDATION_ROWS]

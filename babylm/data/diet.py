@@ -50,5 +50,5 @@ def judge_exposures(counts: np.ndarray) -> None:
         caution(
             f"{np.mean(counts > _MOST_EXPOSURES):.1%} of the text is seen over {_MOST_EXPOSURES} times, and some "
             f"{counts.max()} times, where the mean is {counts.mean():.1f}. The challenge allows ten epochs. "
-            "Shorten the run, or even out curriculum.pacing or data.source_weights."
+            "Shorten the run, or even out curriculum.pacing, data.source_weights or data.sampling_alpha."
         )

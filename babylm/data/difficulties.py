@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from pydantic import ImportString
@@ -43,7 +44,16 @@ class Rarity(Curriculum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sources(Curriculum):
+class _ByDocument(Curriculum):
+    unit: Literal["line", "passage", "document"] = "document"
+
+    def idle_settings(self) -> dict[str, str]:
+        finer = {} if self.unit == "document" else {"unit": "all lines of a document have the same difficulty"}
+        return super().idle_settings() | finer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources(_ByDocument):
     """The place of a source in `sources`, from 0. Those in an inner list share one, and the unnamed come last."""
 
     sources: list[str | list[str]] | None = None
@@ -76,7 +86,7 @@ class Sources(Curriculum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FromColumn(Curriculum):
+class FromColumn(_ByDocument):
     """The number in a column of the table that holds the text."""
 
     column: str

@@ -16,7 +16,6 @@ _LINE_CHARS = 60
 # Talk repeats its short lines by nature, but hardly ever a whole passage.
 _HIGH_LINE_OVERLAP = 0.2
 _HIGH_PASSAGE_OVERLAP = 0.05
-_NOTABLE_UNSPACED = 0.01
 
 
 def words_of(sources: Sequence[Source]) -> int:
@@ -57,7 +56,9 @@ def _list(scans: Sequence[Scan]) -> None:
     for name, group in rows:
         line = group[0].first_line()
         opening = line[:_LINE_CHARS].expandtabs(1) + "…" * (len(line) > _LINE_CHARS)
-        note(f"{_words(group):>13,}  {name:<{width}}  {opening}")
+        options = group[0].options
+        column = "" if options.form(group[0].path) in (None, "chat") else f"column {options.text_field}: "
+        note(f"{_words(group):>13,}  {name:<{width}}  {column}{opening}")
 
 
 def judge_validation(corpus: Corpus, found: Survey) -> None:
@@ -70,30 +71,14 @@ def judge_validation(corpus: Corpus, found: Survey) -> None:
         caution(f"{shared}. Validation will look too good. Remove the repeats, or set data.valid to other text.")
     else:
         note(f"{shared}.")
-    if (words := words_of(corpus.valid)) + found.valid_unspaced * (not corpus.valid_languages) < FEW_WORDS:
+    if (words := words_of(corpus.valid)) < FEW_WORDS:
         fix = "Add text to data.valid" if corpus.valid_files else "Raise data.valid_share, or set data.valid"
         caution(f"the validation text has only {words:,} words, so its figures are mostly chance. {fix}.")
 
 
-def judge_training(corpus: Corpus, found: Survey, limits: dict[str, int | None]) -> None:
-    """`limits` holds the settings that are in words, by their keys."""
+def judge_training(corpus: Corpus, found: Survey) -> None:
     if found.repeated:
         names = listed((corpus.train[place].name for place in found.repeated), 8)
         caution(f"most of each of these sources is also in another, and so is trained on more than once: {names}.")
     if unmeasured := sorted({s.scan.language for s in corpus.train if s.scan.language} - {*corpus.valid_languages}):
         caution(f"the validation text has nothing in {', '.join(unmeasured)}, which so has no figures of its own.")
-    if not found.train_unspaced or corpus.train[0].scan.language:
-        return
-    words, most = words_of(corpus.train), limits["budget.max_corpus_words"]
-    message = (
-        f"the training text has {found.train_unspaced:,} characters of scripts without spaces, such as Chinese, "
-        f"Japanese or Thai. Words are counted by whitespace, so all of it counts as {words:,} words"
-    )
-    if found.train_unspaced >= _NOTABLE_UNSPACED * words or (most and words + found.train_unspaced > most):
-        unkept = ", ".join(f"{key}={limit}" for key, limit in limits.items() if limit) or "word budgets"
-        caution(
-            f"{message}: corpus_words, words_seen, the milestones and {unkept} do not hold for it. "
-            "To make them hold, count it by its bytes with data.languages, or put spaces between its words first."
-        )
-    else:
-        note(f"Note that {message}.")

@@ -45,10 +45,12 @@ class Rows:
 
     def words(self, row_ids: np.ndarray) -> int:
         """The number of words that begin in these rows, or that their bytes are worth."""
+        begun = self.read(self.store.marks, row_ids) & WORD_COUNT
         if self.store.bytes_per_word is None:
-            return int((self.read(self.store.marks, row_ids) & WORD_COUNT).sum())
+            return int(begun.sum())
         sizes = self.store.bytes_per_word[self.store.source_at(self.places(row_ids))]
-        return round((self.read(self.store.widths, row_ids) / sizes).sum())
+        widths = self.read(self.store.widths, row_ids)
+        return round(np.divide(widths, sizes, out=begun.astype(float), where=sizes > 0).sum())
 
     def anew(self, rng: np.random.Generator) -> "Rows":
         """As many rows, for an epoch."""
@@ -72,7 +74,7 @@ class Packing(Protocol):
         """Whether every row of training has the full length."""
 
     def rows(self, store: TokenStore, seq_len: int, keep_rest: bool = False) -> Rows:
-        """Rows of at most `seq_len` tokens, the start token included. `keep_rest` is for validation."""
+        """Rows of at most `seq_len` tokens, the start token included. With `keep_rest`, no token is left out."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,12 @@ class SentencePacking:
 
     def rows(self, store: TokenStore, seq_len: int, keep_rest: bool = False) -> Rows:
         lengths, longest = np.diff(store.line_starts), seq_len - self.bos
+        if keep_rest:
+            # Or the text that is validated on would depend on the tokenizer.
+            parts = -(-lengths // longest)
+            within = (np.arange(parts.sum()) - np.repeat(parts.cumsum() - parts, parts)) * longest
+            starts, rest = np.repeat(store.line_starts[:-1], parts) + within, np.repeat(lengths, parts) - within
+            return Rows(store, starts, np.minimum(rest, longest), self.bos, "no token dropped")
         kept = lengths >= self.min_tokens
         excess = np.maximum(lengths[kept] - longest, 0)
         losses = (

@@ -1,8 +1,7 @@
 """From a corpus to a tokenizer and token stores, each built once and then found in the cache."""
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from babylm.cache import cached, fingerprint
@@ -30,7 +29,6 @@ class Prepared:
     fingerprint: str
     text_fingerprint: str
     tokenizer_fingerprint: str
-    valid_by_language: Mapping[str, CorpusStore] = field(default_factory=dict)
 
 
 def text_fingerprint(corpus: Corpus) -> str:
@@ -46,30 +44,28 @@ def encode(corpus: Corpus, given: Path, cache_root: Path, rules: int = 2) -> Pre
     folder = folder_without_dropout(given, cache_root).absolute()
     # A run of the first release knows its tokenizer and its training tokens with the dropout.
     vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(given if rules == 1 else folder)
-    encoder = functools.cache(lambda: load_encoder(folder))
-
-    def store(sources: Sequence[Source], label: str, tokenizer_key: str) -> CorpusStore:
-        def build(draft: Path) -> None:
-            note(f"Encoding the {label} text")
-            write_store(draft, _encode(sources, encoder()), vocabulary.size)
-
-        key = fingerprint(FORMAT_VERSION, tokenizer_key, [(s.name, s.fingerprint) for s in sources])
-        return CorpusStore(cached(cache_root, "stores", key, build), sources, folder, cache_root)
-
     text_key = text_fingerprint(corpus)
     return Prepared(
-        train=store(corpus.train, "training", tokenizer_key),
-        valid=store(corpus.valid, "validation", tokenizer_fingerprint(folder)),
+        train=store_of(corpus.train, "training", folder, cache_root, tokenizer_key),
+        valid=store_of(corpus.valid, "validation", folder, cache_root),
         tokenizer_folder=folder,
         vocabulary=vocabulary,
         fingerprint=fingerprint(text_key, tokenizer_key),
         text_fingerprint=text_key,
         tokenizer_fingerprint=tokenizer_key,
-        valid_by_language={
-            code: store([s for s in corpus.valid if s.scan.language == code], f"{code} validation", tokenizer_key)
-            for code in corpus.valid_languages
-        },
     )
+
+
+def store_of(
+    sources: Sequence[Source], label: str, tokenizer_folder: Path, cache_root: Path, tokenizer_key: str | None = None
+) -> CorpusStore:
+    def build(draft: Path) -> None:
+        note(f"Encoding the {label} text")
+        write_store(draft, _encode(sources, load_encoder(tokenizer_folder)), read_vocabulary(tokenizer_folder).size)
+
+    tokenizer_key = tokenizer_key or tokenizer_fingerprint(tokenizer_folder)
+    key = fingerprint(FORMAT_VERSION, tokenizer_key, [(s.name, s.fingerprint) for s in sources])
+    return CorpusStore(cached(cache_root, "stores", key, build), sources, tokenizer_folder, cache_root)
 
 
 def load_encoder(tokenizer_folder: Path) -> WordEncoder | LineEncoder:

@@ -41,7 +41,7 @@ class TokenStore:
     marks: uint8 [n]. `LINE_START` flags a line's first token; `WORD_COUNT` holds the words that begin here.
     widths: uint8 [n], the UTF-8 bytes of raw text that a token stands for, line breaks included.
     counts: int64 [vocabulary], how often each id occurs.
-    bytes_per_word: float64 [sources], if words are counted by their bytes and not by `marks`.
+    bytes_per_word: float64 [sources], if some count their words by bytes. Those with 0 count them by `marks`.
     """
 
     bytes_per_word: np.ndarray | None = None

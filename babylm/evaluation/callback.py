@@ -64,7 +64,7 @@ class ScoringCallback(lightning.Callback):
             return []
         # The code in these exports is the code that has just run.
         bench = Bench(module.trainer.strategy.root_device, trust_remote_code=True)
-        return score_milestones(milestones, tasks, self._backend, Ledger(folder.scores), bench)[1]
+        return score_milestones(milestones, tasks, location, self._backend, Ledger(folder.scores), bench)[1]
 
     def _evaluate(self, module: Any) -> Evaluation:
         with module.stopwatch.paused():

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from babylm.corpus.unusable import UnusableRows
 from babylm.errors import require
 from babylm.evaluation.formats import Item
 from babylm.evaluation.tasks import too_long
+from babylm.models.windows import window_columns, window_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -18,6 +21,15 @@ class Candidate(NamedTuple):
     ids: tuple[int, ...]
     # Positions in `ids`.
     scored: tuple[int, ...]
+
+
+def in_windows(candidate: Candidate, window: int | None, causal: bool) -> list[Candidate]:
+    """Parts of at most `window` tokens, which together score what `candidate` does."""
+    if window is None or (length := len(candidate.ids)) <= window:
+        return [candidate]
+    rows = np.array(candidate.ids)[window_columns(length, window)]
+    numbers, places = window_of(np.array(candidate.scored), length, window, causal)
+    return [Candidate(tuple(rows[n].tolist()), tuple(places[numbers == n].tolist())) for n in np.unique(numbers)]
 
 
 def require_offsets(tokenizer: "PreTrainedTokenizerBase") -> None:

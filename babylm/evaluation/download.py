@@ -31,7 +31,7 @@ def download_official(
     if not quiet and (absent := [task for task in ("ewok", "global_piqa") if not any(root.glob(f"{task}*"))]):
         note(
             f"{_REPOSITORY} has no readable files for {' or '.join(absent)}. To score them, make their "
-            "folders with the challenge's scripts (github.com/babylm-org/babylm-eval) and set eval_data."
+            "folders with the challenge's scripts, which `submit check=true` names, and set eval_data."
         )
     return root, downloaded_commit(download)
 

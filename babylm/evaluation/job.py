@@ -1,5 +1,6 @@
 """The evaluate command's work: from a model's path to a table and a folder of results."""
 
+import glob
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,11 @@ from pydantic import PositiveInt
 from babylm.cache import cache_root
 from babylm.console import note
 from babylm.corpus.reading import ReadOptions
+from babylm.devices import pick_device
 from babylm.errors import require
-from babylm.evaluation.devices import pick_device
 from babylm.evaluation.ledger import Ledger
 from babylm.evaluation.milestones import Milestone, find_milestones, is_milestone
-from babylm.evaluation.output import checked_folder, new_folder
+from babylm.evaluation.output import results_folder
 from babylm.evaluation.record import record_evaluation
 from babylm.evaluation.results import Evaluation, check_backend
 from babylm.evaluation.series import keep, score_milestones, too_few_for_aoa
@@ -24,7 +25,7 @@ from babylm.evaluation.table import print_evaluation
 from babylm.evaluation.tasks import select_tasks
 from babylm.evaluation.word_by_word import read_text
 from babylm.evaluation.work import Bench
-from babylm.files import write_text
+from babylm.files import require_writable, write_text
 
 
 def run_evaluation(
@@ -52,7 +53,7 @@ def run_evaluation(
     if backend is not None:
         check_backend(backend)
     location = locate(model_path, revision)
-    folder = checked_folder(output_dir, "evaluate")
+    require_writable(Path(output_dir or "outputs").expanduser(), "output_dir")
     options = ReadOptions(encoding=eval_encoding, encoding_key="eval_encoding")
     text = read_text(Path(surprisal).expanduser(), options) if surprisal else None
     chosen: list[AnyTask] = []
@@ -65,41 +66,44 @@ def run_evaluation(
         chosen = select_tasks(chosen, [tasks] if isinstance(tasks, str) else tasks)
     stages, chosen = _stages(location, milestones, chosen, asked=tasks is not None)
 
-    # Importing torch takes seconds, so the mistakes above are reported first.
-    from babylm.evaluation.measuring import evaluate_final
-    from babylm.evaluation.surprisal import Surprisals
-    from babylm.models.cpu import tune_cpu
-    from babylm.models.sharing import sharing_cores
+    files = ["milestones.csv", "milestones/*/scores.json"] * bool(milestones)
+    files += ["aoa.csv" if t.kind == "aoa" else glob.escape(f"{t.name}.surprisal.csv") for t in chosen if t.kind]
+    with results_folder(output_dir, "evaluate", location, *files) as folder, tempfile.TemporaryDirectory() as scratch:
+        # Importing torch takes seconds, so the mistakes above are reported first.
+        from babylm.evaluation.measuring import evaluate_final
+        from babylm.evaluation.surprisal import Surprisals
+        from babylm.models.cpu import tune_cpu
+        from babylm.models.sharing import sharing_cores
 
-    tune_cpu()
-    place = pick_device(device)
-    subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
-    if subject.backend == "rtd":
-        chosen = possible(chosen, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=tasks is not None)
-    note(f"Scoring {model_path} with backend={subject.backend} on {place}")
-    subject.model.to(place)
-    with tempfile.TemporaryDirectory() as scratch:
+        tune_cpu()
+        place = pick_device(device)
+        subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
+        if subject.backend == "rtd":
+            chosen = possible(chosen, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=tasks is not None)
+        note(f"Scoring {model_path} with backend={subject.backend} on {place}")
+        subject.model.to(place)
         ledger = Ledger.of(location, Path(scratch))
         # First, because this refuses a milestone that does not load.
         on_stages = [task for task in chosen if milestones or task.kind == "aoa"]
         bench = Bench(place, trust_remote_code, batch_tokens)
-        scored, aoa = score_milestones(stages, on_stages, subject.backend, ledger, bench)
+        scored, aoa = score_milestones(stages, on_stages, location, subject.backend, ledger, bench)
         with sharing_cores():
             surprisals = Surprisals(subject, batch_tokens).in_text(text.words) if text else []
             evaluation = evaluate_final(subject, chosen, batch_tokens=batch_tokens)
         if ledger.folder != Path(scratch):
             keep(ledger, location, evaluation)
-    evaluation = replace(evaluation, human=[*evaluation.human, *aoa], milestones=scored)
-    folder = folder or new_folder("evaluate", location.name)
-    if text:
-        write_text(folder / "surprisal.csv", text.as_csv(surprisals))
+        evaluation = replace(evaluation, human=[*evaluation.human, *aoa], milestones=scored, folder=folder.path)
+        with folder.writing() as draft:
+            if text:
+                write_text(draft / "surprisal.csv", text.as_csv(surprisals))
+            if chosen:
+                evaluation.write(draft, model_name=location.name, revision=location.revision, commit=location.commit())
     if chosen:
-        evaluation.write(folder, model_name=location.name, revision=location.revision, commit=location.commit())
         if location.revision == "main" or is_milestone(location.revision):
             record_evaluation(location, evaluation)
         print_evaluation(evaluation)
-    note(f"Results are in {folder}")
-    return replace(evaluation, folder=folder)
+    note(f"Results are in {folder.path}")
+    return evaluation
 
 
 def _stages(

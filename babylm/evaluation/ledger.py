@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from babylm.cache import cached, file_digest, fingerprint, is_intact
+from babylm.cache import cached, fingerprint, is_intact
 from babylm.console import caution, listening
 from babylm.evaluation.milestones import run_of
-from babylm.evaluation.subject import Location, explained
+from babylm.evaluation.subject import Location
 from babylm.files import read_json
 
 # Raise it when a correction changes what a task gives.
 _METHOD = 1
 _RESULT = "result.json"
-_OF_THE_MODEL = (".json", ".safetensors", ".bin", ".py", ".txt", ".model")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Ledger:
 
     def identity(self, location: Location) -> str:
         if location not in self._identities:
-            self._identities[location] = _identity(location)
+            self._identities[location] = location.fingerprint()
         return self._identities[location]
 
     def has(self, location: Location, key: object) -> bool:
@@ -55,14 +54,3 @@ class Ledger:
 
     def _name(self, location: Location, key: object) -> str:
         return fingerprint(_METHOD, self.identity(location), key)
-
-
-def _identity(location: Location) -> str:
-    if isinstance(location.source, Path):
-        files = [file for file in location.source.iterdir() if file.is_file() and file.suffix in _OF_THE_MODEL]
-        return fingerprint({file.name: file_digest(file) for file in files})
-    from huggingface_hub import hf_hub_download
-
-    with explained(location.source, f"is no folder, and the Hub does not give its revision {location.revision}"):
-        commit = Path(hf_hub_download(location.source, "config.json", revision=location.revision)).parent.name
-    return fingerprint(location.source, commit)

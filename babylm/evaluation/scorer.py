@@ -42,6 +42,18 @@ def context_length(model: "PreTrainedModel") -> int | None:
     return limit if limit and limit > 0 else None
 
 
+def usable_length(model: "PreTrainedModel") -> int | None:
+    """The most tokens at whose positions the model was trained, as far as that is known."""
+    return min(filter(None, [context_length(model), getattr(model.config, "trained_length", None)]), default=None)
+
+
+def has_position_table(model: "PreTrainedModel") -> bool:
+    """Whether each position has weights of its own, which stay random unless training reaches them."""
+    limit, words = context_length(model), model.get_input_embeddings()
+    tables = (part for part in model.modules() if isinstance(part, torch.nn.Embedding) and part is not words)
+    return limit is not None and any(table.num_embeddings >= limit for table in tables)
+
+
 class Scorer:
     """Use it without gradients, on a model in eval mode. `sample` supplies the tokens of the probe.
 

@@ -11,9 +11,9 @@ import torch
 
 from babylm.console import caution, progress_bar
 from babylm.errors import UserError, require
-from babylm.evaluation.candidates import Candidate, encode_items
+from babylm.evaluation.candidates import Candidate, encode_items, in_windows
 from babylm.evaluation.results import Evaluation, TaskResult, check_backend
-from babylm.evaluation.scorer import Scorer, context_length
+from babylm.evaluation.scorer import Scorer, context_length, has_position_table, usable_length
 from babylm.evaluation.tasks import Task
 from babylm.models.cpu import fastest_attention
 from babylm.tokenization.dropout import dropout_off
@@ -100,9 +100,7 @@ def _score_share(
         encoded.append(dict(zip(indices, candidates, strict=True)))
     share: _Share = [{} for _ in tasks]
     everything = [candidate for items in encoded for item in items.values() for candidate in item]
-    trained = getattr(model.config, "trained_length", None)
-    if trained and any(len(candidate.ids) > trained for candidate in everything):
-        caution(f"some items are longer than the {trained} tokens that the model was trained on. It is poor at them.")
+    trained = usable_length(model)
     check_embedding(model, tokenizer, everything, masks=backend in ("mlm", "mntp"))
     sample = max(everything, key=lambda candidate: len(candidate.ids), default=None)
     if sample is None:
@@ -110,12 +108,22 @@ def _score_share(
     scorer = Scorer(model, backend, tokenizer.mask_token_id, batch_tokens, sample)
     with progress_bar() as bar:
         for task, items, found in zip(tasks, encoded, share, strict=True):
+            whole = {candidate: None for item in items.values() for candidate in item}
+            # The challenge reads its own tasks whole, whatever the model.
+            window = trained if task.kind is None and has_position_table(model) else None
+            if trained and not window and any(len(candidate.ids) > trained for candidate in whole):
+                caution(
+                    f"some items of {task.name} are longer than the {trained} tokens that the model was trained on. "
+                    "It reads them whole, as in the challenge, and is poorer at that."
+                )
+            parts = {candidate: in_windows(candidate, window, backend == "causal") for candidate in whole}
             # Equal candidates are scored once, and so tie exactly.
-            distinct = list(dict.fromkeys(candidate for item in items.values() for candidate in item))
+            distinct = list(dict.fromkeys(part for own in parts.values() for part in own))
             if not distinct:
                 continue
             line = bar.add_task(f"Scoring {task.name}", total=sum(len(c.scored) for c in distinct))
-            sums = dict(zip(distinct, scorer.score(distinct, partial(bar.advance, line)).tolist(), strict=True))
+            scores = dict(zip(distinct, scorer.score(distinct, partial(bar.advance, line)).tolist(), strict=True))
+            sums = {candidate: sum(scores[part] for part in own) for candidate, own in parts.items()}
             for index, item in items.items():
                 found[index] = [sums[c] / (len(c.scored) if task.kind == "global_piqa" else 1) for c in item]
                 if not all(map(math.isfinite, found[index])):

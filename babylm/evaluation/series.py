@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from babylm.console import note
 from babylm.evaluation.aoa import FEWEST_POINTS, AoaResult
 from babylm.evaluation.aoa_data import AoaTask
+from babylm.evaluation.history import history_of
 from babylm.evaluation.ledger import Ledger
 from babylm.evaluation.milestones import Milestone
 from babylm.evaluation.reading import ReadingResult
@@ -12,10 +14,10 @@ from babylm.evaluation.reading_tables import ReadingTask
 from babylm.evaluation.record import record_evaluation
 from babylm.evaluation.results import Evaluation, TaskResult
 from babylm.evaluation.scheduling import work_through
-from babylm.evaluation.subject import Location
+from babylm.evaluation.subject import Location, read_config
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.tasks import Task
-from babylm.evaluation.work import Bench, Piece
+from babylm.evaluation.work import Bench, Piece, about_milestone
 
 
 def too_few_for_aoa(count: int) -> str | None:
@@ -37,14 +39,36 @@ def acquisition_of(done: Mapping[Piece, Any]) -> list[AoaResult]:
     return [AoaResult(piece.task, stages) for piece in done if isinstance(piece.task, AoaTask)][:1]
 
 
+def backends_of(milestones: Sequence[Milestone], final: Location, backend: str) -> dict[Milestone, str]:
+    """`backend`, but for milestones of an earlier stage whose objective it does not suit: those get their own."""
+    if not milestones or (last := read_config(final).get("babylm_backend")) is None:
+        return dict.fromkeys(milestones, backend)
+    found = {}
+    for each in milestones:
+        with about_milestone(each.location):
+            trained = read_config(each.location).get("babylm_backend", last)
+            is_hybrid = (trained, backend) == ("mntp", "causal") and "causal" in history_of(each.location)[-1].attention
+        found[each] = backend if trained == last or is_hybrid else trained
+    for other in sorted(set(found.values()) - {backend}):
+        names = ", ".join(each.name for each in milestones if found[each] == other)
+        note(f"{names} were trained for backend={other}, and are scored with that.")
+    return found
+
+
 def score_milestones(
-    milestones: Sequence[Milestone], tasks: Sequence[AnyTask], backend: str, ledger: Ledger, bench: Bench
+    milestones: Sequence[Milestone],
+    tasks: Sequence[AnyTask],
+    final: Location,
+    backend: str,
+    ledger: Ledger,
+    bench: Bench,
 ) -> tuple[dict[str, Evaluation], list[AoaResult]]:
     """Each milestone's scores, which its run also records, and the age of acquisition over them all."""
-    done = work_through([Piece(each.location, task, backend) for each in milestones for task in tasks], ledger, bench)
+    own = backends_of(milestones, final, backend)
+    done = work_through([Piece(each.location, task, own[each]) for each in milestones for task in tasks], ledger, bench)
     scored = {}
     for milestone in milestones:
-        if (evaluation := evaluation_of(milestone.location, backend, done)).scores:
+        if (evaluation := evaluation_of(milestone.location, own[milestone], done)).scores:
             record_evaluation(milestone.location, evaluation)
             scored[milestone.name] = evaluation
     return scored, acquisition_of(done)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from babylm.cache import file_digest, fingerprint
 from babylm.console import warn
 from babylm.errors import UserError, require
 from babylm.hub import is_hub_id, loaded_commit
@@ -14,6 +15,8 @@ from babylm.models.loading import AUTO_CLASSES, KIND_OF_BACKEND, is_our_export, 
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+_OF_THE_MODEL = (".json", ".safetensors", ".bin", ".py", ".txt", ".model")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,17 @@ class Location:
     def commit(self) -> str | None:
         """Of a model from the Hub, once it is loaded."""
         return None if isinstance(self.source, Path) else loaded_commit(self.source, self.revision)
+
+    def fingerprint(self) -> str:
+        """Of the model's files, or of its commit on the Hub."""
+        if isinstance(self.source, Path):
+            files = [file for file in self.source.iterdir() if file.is_file() and file.suffix in _OF_THE_MODEL]
+            return fingerprint({file.name: file_digest(file) for file in files})
+        from huggingface_hub import hf_hub_download
+
+        with explained(self.source, f"is no folder, and the Hub does not give its revision {self.revision}"):
+            commit = Path(hf_hub_download(self.source, "config.json", revision=self.revision)).parent.name
+        return fingerprint(self.source, commit)
 
 
 @dataclass(frozen=True)
@@ -121,7 +135,10 @@ def _load_export(folder: Path, trained: str, backend: str | None, trust_remote_c
     # A hybrid's export names mntp, and it has learnt the causal task as well.
     if backend != trained and (trained, backend) != ("mntp", "causal"):
         warn(f"this model was trained for backend={trained}, so backend={backend} will score it too low.")
-    return Subject(model, load_tokenizer(folder), backend)
+    tokenizer = load_tokenizer(folder)
+    if getattr(model.config, "trained_length", None) is None and tokenizer.model_max_length < 1 << 20:
+        model.config.trained_length = tokenizer.model_max_length  # where earlier releases have it
+    return Subject(model, tokenizer, backend)
 
 
 def _check_foreign(source: str, config: dict[str, Any], options: dict[str, Any]) -> None:

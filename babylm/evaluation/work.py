@@ -1,5 +1,7 @@
 """One model on one task: the unit that is stored, and handed to a device."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,8 +29,14 @@ class Piece:
     def key(self) -> object:
         if isinstance(self.task, Classification):
             assert isinstance(self.method, Recipe)
-            return [self.task.fingerprint, self.method.for_task(self.task)]
-        return [self.task.fingerprint, self.method]
+            return [
+                self.task.fingerprint,
+                self.method.for_task(self.task),
+                *["last epoch"] * self.task.takes_last_epoch,
+            ]
+        # Earlier releases read a user's long texts at positions that the model was not trained on.
+        is_own = self.task.kind is None or (isinstance(self.task, ReadingTask) and self.task.previous is None)
+        return [self.task.fingerprint, self.method, *["in windows"] * is_own]
 
     @property
     def label(self) -> str:
@@ -76,8 +84,14 @@ class Bench:
 
 
 def load_milestone(location: Location, backend: str, trust_remote_code: bool) -> Subject:
-    try:
+    with about_milestone(location):
         return load_subject(location, backend, trust_remote_code=trust_remote_code)
+
+
+@contextmanager
+def about_milestone(location: Location) -> Iterator[None]:
+    try:
+        yield
     except UserError as error:
         if location.revision == "main":
             raise

@@ -14,6 +14,7 @@ from torch.nn import functional
 from babylm.cache import cached, fingerprint
 from babylm.console import note, progress_bar
 from babylm.data.curriculum import Curriculum, Units
+from babylm.devices import pick_device
 from babylm.errors import require
 from babylm.lineage.relatives import Relative
 from babylm.lineage.teachers import as_network
@@ -54,14 +55,14 @@ class ModelLoss(Curriculum):
             # A unit that is a single token has nothing to predict it from, if the tokenizer has no start token.
             np.save(draft / "losses.npy", np.nan_to_num(found, nan=np.nanmean(found)))
 
-        model = [(stage.id, stage.words_seen) for stage in self.scorer.history], self.scorer.subject.backend
+        model = self.scorer.location.fingerprint(), self.scorer.subject.backend
         key = fingerprint(_FORMAT_VERSION, model, units.store.folder.name, units.lines.tolist())
         return np.load(cached(units.store.cache_root, "difficulties", key, build) / "losses.npy")
 
     @torch.no_grad()
     def _losses(self, texts: list[str]) -> np.ndarray:
         backend, tokenizer = self.scorer.subject.backend, self.scorer.subject.tokenizer
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = pick_device("auto")
         network, (sums, counts) = as_network(self.scorer)[0].to(device).eval(), np.zeros((2, len(texts)))
         require(backend == "causal" or tokenizer.mask_token_id is not None, f"{self.scorer} has no mask token.")
         for owners, ids, sizes, lead in self._batches(texts):

@@ -9,19 +9,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from babylm.cache import file_digest, fingerprint
+from babylm.cache import cache_root, file_digest, fingerprint
 from babylm.console import note, warn
+from babylm.corpus.sketch import united
 from babylm.errors import UserError, require
 from babylm.files import atomic_folder, read_json, write_text
+from babylm.lineage.parent import training_sketch
 from babylm.lineage.relatives import Relative
 from babylm.models import stages
 from babylm.models.card import lineage_card
 from babylm.models.export import write_card
 from babylm.models.stages import Stage
+from babylm.output import OutputFolder
 from babylm.trees import flatten
 
 _FILES = ("*.json", "*.txt", "*.model", "*.py", "*.safetensors")
@@ -30,7 +34,7 @@ _TOKENIZER_FILES = ("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", 
 _OF_TRAINING = re.compile(r"dropout|pdrop|_version$|dtype$|_name_or_path|trained_length|max_seq_len|use_cache|_map\.")
 
 
-def merge_models(models: Sequence[Relative], weights: Sequence[float], output_dir: Path) -> None:
+def merge_models(models: Sequence[Relative], weights: Sequence[float], output: OutputFolder) -> None:
     """`weights` sum to 1."""
     folders = [model.folder(*_FILES) for model in models]
     with ExitStack() as stack:
@@ -42,12 +46,14 @@ def merge_models(models: Sequence[Relative], weights: Sequence[float], output_di
             require(_tokens(folders[0]) == _tokens(folder), f"{pair} have other token ids, so they cannot be merged.")
         history = _history(models, weights)
         mean = {name: _mean(name, [own[name].get_tensor(name) for own in tensors], weights) for name in tensors[0]}
-    with atomic_folder(output_dir) as draft:
+    with output.created() as place, atomic_folder(place) as draft:
         for file in (file for pattern in _FILES[:-1] for file in folders[0].glob(pattern)):
             if not file.name.endswith(".index.json"):
                 shutil.copyfile(file, draft / file.name)
         save_file(mean, draft / "model.safetensors", {"format": "pt"})
         shutil.copymode(draft / "config.json", draft / "model.safetensors")
+        if sketches := [each for model in models if (each := training_sketch(model, cache_root(None))) is not None]:
+            np.save(draft / stages.SKETCH_FILE, united(*sketches))
         parts = [{"model": model.name, "weight": weight} for model, weight in zip(models, weights, strict=True)]
         facts = stages.as_facts(history) | {"config": {"merge": parts}}
         if "babylm_backend" in models[0].config:
@@ -55,7 +61,7 @@ def merge_models(models: Sequence[Relative], weights: Sequence[float], output_di
         else:
             write_text(draft / "README.md", lineage_card(facts))
     unknown = f", not counting {', '.join(names)}" if (names := stages.uncounted(history)) else ""
-    note(f"The mean of {len(models)} models is in {output_dir}. It has seen {facts['words_seen']:,} words{unknown}.")
+    note(f"The mean of {len(models)} models is in {output.path}. It has seen {facts['words_seen']:,} words{unknown}.")
 
 
 def _open_weights(model: Relative, folder: Path, stack: ExitStack) -> dict[str, Any]:

@@ -2,11 +2,19 @@
 
 import ast
 import re
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from pydantic import TypeAdapter
 
+from babylm.console import note, silenced
+from babylm.corpus.sketch import sketch_of
+from babylm.corpus.sources import CorpusSettings, load_corpus
+from babylm.data.preparation import text_fingerprint
 from babylm.errors import UserError, require
 from babylm.evaluation.milestones import is_milestone, run_of, words_of
 from babylm.lineage.relatives import Relative
@@ -80,3 +88,20 @@ def passed_milestones(parent: Relative) -> list[Path]:
     run, own = run_of(parent.location), parent.location.revision
     found = [path for path in sorted(run.milestones.glob("chck_*")) if is_milestone(path.name)] if run else []
     return [path for path in found if not is_milestone(own) or words_of(path.name) <= words_of(own)]
+
+
+def training_sketch(relative: Relative, cache_root: Path) -> np.ndarray | None:
+    """Earlier releases wrote none. Their text is read again, if it is still where the run found it."""
+    if relative.sketch is not None or "babylm_backend" not in relative.config:
+        return relative.sketch
+    if run := run_of(relative.location):
+        stored = {"rules": 1} | run.read_config()["data"]
+        settings = {field.name: stored[field.name] for field in fields(CorpusSettings) if field.name in stored}
+        # Without data.train, it would be a download.
+        with suppress(UserError), silenced():
+            if stored["train"] is not None or stored["name"] == "demo":
+                corpus = load_corpus(TypeAdapter(CorpusSettings).validate_python(settings), cache_root)
+                if text_fingerprint(corpus) == relative.history[-1].text_fingerprint:
+                    return sketch_of(corpus.train, cache_root)
+    note(f"{relative} does not tell which text it trained on, so validation cannot be checked against that.")
+    return None

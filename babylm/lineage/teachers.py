@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from babylm.errors import require
+from babylm.evaluation.scorer import usable_length
 from babylm.lineage.relatives import Relative
 from babylm.models.adapter import Adapter
 from babylm.models.base import BIDIRECTIONAL, CAUSAL, LanguageModel
@@ -31,9 +32,7 @@ def as_network(relative: Relative) -> tuple[LanguageModel, frozenset[str]]:
     return (GptBertLanguageModel if model.config.model_type == GPT_BERT else PlainLanguageModel)(model), attention
 
 
-def gather_teachers(
-    relatives: Sequence[Relative], objective: Objective, max_seq_len: int, alpha: float, temperature: float
-) -> Teachers:
+def gather_teachers(relatives: Sequence[Relative], objective: Objective, alpha: float, temperature: float) -> Teachers:
     name = type(objective).__name__
     require(
         type(objective).loss is TokenObjective.loss and not isinstance(objective, Mtp),
@@ -48,10 +47,12 @@ def gather_teachers(
             f"{relative} has learnt only {min(attention)} attention, which the objective {name} never uses.",
         )
         config = network.pretrained.config.get_text_config()
-        limit = getattr(config, "max_position_embeddings", None) or max_seq_len
-        require(max_seq_len <= limit, f"{relative} takes {limit} tokens at most, and data.max_seq_len={max_seq_len}.")
         size = min(config.vocab_size, len(relative.subject.tokenizer))
-        members.append(Teacher(network, attention, int(relative.subject.backend == "mntp"), size))
+        members.append(
+            Teacher(
+                network, attention, int(relative.subject.backend == "mntp"), size, usable_length(network.pretrained)
+            )
+        )
     for kind in objective.attention:
         require(
             any(kind in teacher.attention for teacher in members),

@@ -37,7 +37,7 @@ class AdaptiveMasker(Masker):
         self.updates = 0
 
     def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
-        weights = self.table.take(tokens)
+        weights = self.table[tokens]
         return maskable & (noise("choice") < (rescale(weights, maskable, rate) if self._rescale else weights))
 
     def highest_share(self, rate: float) -> float:

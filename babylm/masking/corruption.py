@@ -29,13 +29,13 @@ class Corruption:
 
     def apply(self, masker: Masker, tokens: Tensor, rate: float, noise: Noise, spare_first: bool = False) -> Masked:
         """`spare_first` is for objectives that predict a token from the position before it."""
-        maskable = self._is_ordinary.take(tokens)
+        maskable = self._is_ordinary[tokens]
         if spare_first:
             maskable[:, 0] = False
         chosen = masker.choose(tokens, maskable, rate, noise) & maskable
         draw = masker.corruption_noise(maskable, noise)
         shows_mask, is_swapped = chosen & (draw < 0.8), chosen & (draw >= 0.9)
         count = len(self._ordinary_ids)
-        random_ids = self._ordinary_ids.take((noise("random token") * count).long().clamp_(max=count - 1))
+        random_ids = self._ordinary_ids[(noise("random token") * count).long().clamp_(max=count - 1)]
         inputs = torch.where(is_swapped, random_ids, tokens).masked_fill_(shows_mask, self._mask_id)
         return Masked(inputs, chosen, maskable, shows_mask)

@@ -17,4 +17,4 @@ class FrequencyMasker(Masker):
         self.weights = self._alpha * rarity / rarity.mean() + (1 - self._alpha)
 
     def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
-        return noise("choice") < rescale(self.weights.take(tokens), maskable, rate)
+        return noise("choice") < rescale(self.weights[tokens], maskable, rate)

@@ -18,7 +18,7 @@ class SmoothedMasker(Masker):
     def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
         # Each token waits an exponential time at the rate of its weight. The first to arrive are a draw
         # without replacement.
-        log_wait = (-torch.log1p(-noise("choice"))).log() - self.log_weights.take(tokens)
+        log_wait = (-torch.log1p(-noise("choice"))).log() - self.log_weights[tokens]
         order = log_wait.masked_fill(~maskable, torch.inf).argsort(dim=1, stable=True)
         wanted = (rate * maskable.sum(dim=1, keepdim=True)).round().clamp(min=1)
         early = torch.arange(tokens.shape[1], device=tokens.device) < wanted

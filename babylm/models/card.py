@@ -12,7 +12,9 @@ from babylm.models.loading import GPT_BERT
 from babylm.models.stages import FORMAT_VERSION
 
 # They describe the machine and the bookkeeping, not the model.
-_LEFT_OUT = {"run_dir", "cache_dir", "sweep", "logger", "checkpoint", "choices"}
+_LEFT_OUT = {"run_dir", "cache_dir", "sweep", "logger", "checkpoint", "choices", "contents"}
+# One of the Hub's own values. Only the user can choose a license.
+_NO_LICENSE = "unknown"
 _ROLES = {"weights": "the weights", "teacher": "distillation", "scorer": "the curriculum"}
 _USES = {
     "causal": ("text-generation", "Once upon a time"),
@@ -24,8 +26,8 @@ _USES = {
 
 def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any], max_length: int | None = None) -> str:
     backend, config = model_config["babylm_backend"], facts.get("config", {})
-    ours = model_config["model_type"] == GPT_BERT or "babylm_code" in model_config
     header = {"library_name": "transformers", "pipeline_tag": _USES[backend][0], "tags": ["babylm"]}
+    header["license"] = facts.get("license") or _NO_LICENSE
     data = config.get("data", {})
     if not data.get("train") and "/" in str(data.get("name")):
         header["datasets"] = [data["name"]]
@@ -37,7 +39,7 @@ def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any], max_le
         "## Scores",
         _scores(facts, backend),
         "## Use",
-        _usage(backend, ours),
+        _usage(model_config),
         "## Fine-tuning",
         _fine_tuning(model_config, max_length),
         "## Limits",
@@ -50,7 +52,11 @@ def model_card(model_config: Mapping[str, Any], facts: Mapping[str, Any], max_le
 
 def lineage_card(facts: Mapping[str, Any]) -> str:
     """For a merge of models from elsewhere."""
-    sections = [_front_matter({"library_name": "transformers"}, facts), "# A weighted mean of models", *_lineage(facts)]
+    sections = [
+        _front_matter({"library_name": "transformers", "license": _NO_LICENSE}, facts),
+        "# A weighted mean of models",
+        *_lineage(facts),
+    ]
     return "\n\n".join([*sections, "## Settings", _fenced("yaml", _settings(facts["config"]))]) + "\n"
 
 
@@ -116,22 +122,20 @@ def _scores(facts: Mapping[str, Any], backend: str) -> str:
     return _table(["Metric", "Value", "Measured on"], rows) + (caveat if backend == "rtd" else "")
 
 
-def _usage(backend: str, ours: bool) -> str:
+def _usage(model_config: Mapping[str, Any]) -> str:
+    backend = model_config["babylm_backend"]
     task, example = _USES[backend]
     lines = ["from transformers import pipeline", "", 'path = "..."  # this folder, or its name on the Hub']
-    if backend == "mntp" and not ours:
-        lines[0] = "from transformers import AutoModelForMaskedLM, AutoTokenizer"
-        lines += [
-            "tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=True)",
-            "model = AutoModelForMaskedLM.from_pretrained(path)",
-        ]
-    else:
-        lines.append(f'predict = pipeline("{task}", model=path, trust_remote_code=True)')
-        masked = example.replace("<mask>", "{predict.tokenizer.mask_token}")
-        lines.append(f'print(predict({"f" * (masked != example)}"{masked}"))')
+    lines.append(f'predict = pipeline("{task}", model=path, trust_remote_code=True)')
+    masked = example.replace("<mask>", "{predict.tokenizer.mask_token}")
+    lines.append(f'print(predict({"f" * (masked != example)}"{masked}"))')
     notes = f"The scorer that suits this model is `{backend}`."
     if backend == "mntp":
         notes += " The logits at position i − 1 predict a mask at position i."
+    if task in model_config.get("custom_pipelines", ()):
+        notes += (
+            " Give the pipeline the path and not a loaded model, or it passes over the correction that comes along."
+        )
     return f"{_fenced('python', chr(10).join(lines))}\n\n{notes}"
 
 
@@ -148,6 +152,11 @@ def _fine_tuning(model_config: Mapping[str, Any], max_length: int | None) -> str
         + ' To generate for a batch, set `padding_side="left"`.' * _generates(model_config),
         pooling,
     ]
+    if classes is None:
+        notes.append(
+            "Gradient accumulation: under `Trainer`, set `model.accepts_loss_kwargs = False` for any head but the "
+            "causal one. These classes of transformers 5 otherwise multiply the loss by the number of batches."
+        )
     if max_length:
         notes.append(f"Length: `truncation=True` keeps {max_length:,} tokens. Pass `max_length` for another number.")
     return "\n".join(f"- {line}" for line in notes)

@@ -13,7 +13,7 @@ from babylm.errors import UserError, require
 from babylm.models.excerpts import excerpt
 
 # Files of babylm.models that import nothing from babylm, and go into an export as they are.
-SHIPPED = ("fast_ops", "modeling_gpt_bert", "modeling_plain", "pipeline_fill_mask", "portable", "rotary", "shared_ops")
+SHIPPED = ("fast_ops", "hf_ops", "modeling_gpt_bert", "modeling_plain", "pipelines", "portable", "rotary", "shared_ops")
 ENTRY = "modeling_own"
 _TAKEN = {*SHIPPED, ENTRY, "segmenter", "tokenization_babylm", "word_numbers", "code_isolation", "__main__"}
 # Whoever loads an export has these.
@@ -79,7 +79,7 @@ def siblings(text: str) -> set[str]:
 def _text(module: str, names: set[str], classes: set[str] | None, packages: set[str]) -> str:
     """The whole file, or the part that is needed if the rest would bring in babylm or other packages."""
     file = module_file(module)
-    if file is None or not file.is_file() or not _is_own(module, packages):
+    if file is None or not file.is_file() or not is_own(module, packages):
         raise UserError(f"The model cannot be exported: the module {module} has no Python file of yours.")
     with tokenize.open(file) as reader:
         whole = reader.read()
@@ -89,8 +89,8 @@ def _text(module: str, names: set[str], classes: set[str] | None, packages: set[
     part = excerpt(whole, names)
 
     def outside(text: str) -> set[str]:
-        found = {source for _, _, source, _ in _imports(module, text) if not is_shipped(source)}
-        found = {source for source in found if _in_babylm(source) or not _is_own(source, packages)}
+        found = {source for _, _, source, _ in imports_of(module, text) if not is_shipped(source)}
+        found = {source for source in found if _in_babylm(source) or not is_own(source, packages)}
         return {source.partition(".")[0] for source in found} - _PRESENT
 
     return whole if not _in_babylm(module) and outside(whole) <= outside(part) - {"babylm"} else part
@@ -100,14 +100,14 @@ def _in_babylm(module: str) -> bool:
     return module.partition(".")[0] == "babylm"
 
 
-def _is_own(module: str, packages: set[str]) -> bool:
+def is_own(module: str, packages: set[str]) -> bool:
     top, file = module.partition(".")[0], module_file(module)
     if file is None or top in _LIBRARIES or file.parent == _STANDARD or file.is_relative_to(_STANDARD / top):
         return False
     return top in packages or top == "babylm" or not {"site-packages", "dist-packages"} & set(file.parts)
 
 
-def _imports(module: str, text: str) -> Iterator[tuple[ast.Import | ast.ImportFrom, ast.alias, str, str | None]]:
+def imports_of(module: str, text: str) -> Iterator[tuple[ast.Import | ast.ImportFrom, ast.alias, str, str | None]]:
     """For each imported name: its statement, its alias, its module, and its name there unless it is that module."""
     file = module_file(module)
     package = module if file and file.name == "__init__.py" else module.rpartition(".")[0]
@@ -127,9 +127,9 @@ def _with_relative_imports(module: str, text: str, packages: set[str]) -> tuple[
     words = {getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(ast.parse(text))}
     statements: dict[ast.stmt, list[str]] = {}
     changed, imported = set(), []
-    for node, alias, source, name in _imports(module, text):
+    for node, alias, source, name in imports_of(module, text):
         rename = f" as {alias.asname}" if alias.asname else ""
-        if not _is_own(source, packages):
+        if not is_own(source, packages):
             start = f"from {node.module} import" if isinstance(node, ast.ImportFrom) else "import"
             statements.setdefault(node, []).append(f"{start} {alias.name}{rename}")
             continue

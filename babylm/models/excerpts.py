@@ -59,6 +59,15 @@ def globals_read(source: str, *, in_functions: bool = True) -> set[str]:
     return set(read(symtable.symtable(source, "<excerpt>", "exec")))
 
 
+def changed_by(source: str) -> Iterator[str]:
+    """The names whose values `source` changes in place or as globals, also inside its functions."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Global):
+            yield from node.names
+        elif isinstance(node, ast.Expr | ast.Attribute | ast.Subscript):
+            yield from _set_by(node)
+
+
 def _local_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 

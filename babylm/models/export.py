@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,7 @@ from babylm.models.loading import (
     FORMAT_VERSION,
     GPT_BERT,
     KIND_OF_BACKEND,
+    PLAIN,
     Kind,
     carried_class,
     load_model,
@@ -35,6 +37,7 @@ from babylm.models.loading import (
 from babylm.models.own_code import all_files, own_name
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.models.recipes import own_code
+from babylm.models.stages import SKETCH_FILE
 from babylm.tokenization.code_isolation import write_loader
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.tokenization_babylm import AUTO_MAP, write_code
@@ -43,7 +46,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 _PROBE = "The unhappiest children weren't walking home.  Café, 42!"
-_MODELING, _PIPELINE = "modeling_gpt_bert", "pipeline_fill_mask"
+_MODELING, _PIPELINE = "modeling_gpt_bert", "pipelines"
 _USUAL_LENGTH = 512
 
 
@@ -103,7 +106,7 @@ def materialise(blueprint: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
             with torch.device("meta"):
                 model = chosen(config).float()
             model.to_empty(device="cpu")
-    if code and model.can_generate():
+    if code and model.can_generate() and not getattr(config, "caches", False):
         # The user's code may look at earlier tokens in ways that a cache knows nothing of.
         model.generation_config.use_cache = False
     model.load_state_dict(weights)
@@ -144,7 +147,10 @@ def write_export(
     with atomic_folder(Path(folder)) as draft, torch.random.fork_rng(devices=[]), quiet_transformers():
         _save(draft, blueprint, model)
         _save_tokenizer(draft, blueprint["tokenizer"], _max_length(model, facts))
+        _attach_pipelines(draft, blueprint)
         write_card(draft, facts)
+        if "sketch" in blueprint:
+            np.save(draft / SKETCH_FILE, np.frombuffer(bytes.fromhex(blueprint["sketch"]), "<u8"))
         _verify(draft, blueprint, model, live)
 
 
@@ -197,16 +203,29 @@ def _attach_code(folder: Path, blueprint: Mapping[str, Any]) -> dict[str, Any]:
         classes = {auto: own_name(auto) for auto in ["AutoConfig", *code["recipe"]["models"]]}
         entries["babylm_code"] = {"recipe": code["recipe"], "files": list(code["files"])}
     else:
-        files = _shipped(_MODELING, "fast_ops", "shared_ops")
+        files = _shipped(_MODELING, "fast_ops", "hf_ops")
         heads = ["ForSequenceClassification", "ForTokenClassification"]
         heads += [] if backend == "rtd" else ["ForMaskedLM", "ForCausalLM"]
         classes = {"AutoConfig": "GptBertConfig", "AutoModel": "GptBertModel"}
         classes |= {f"AutoModel{head}": f"GptBert{head}" for head in heads}
     entries["auto_map"] = _write_modules(folder, files, ENTRY if code else _MODELING, classes)
-    if backend == "mntp":
-        pipeline = _write_modules(folder, _shipped(_PIPELINE), _PIPELINE, {"impl": "NextTokenFillMaskPipeline"})
-        entries["custom_pipelines"] = {"fill-mask": {**pipeline, "pt": ["AutoModelForMaskedLM"], "tf": []}}
     return entries
+
+
+def _attach_pipelines(folder: Path, blueprint: Mapping[str, Any]) -> None:
+    """Those that transformers' own would get wrong."""
+    config, tokenizer, wanted = read_json(folder / "config.json"), load_tokenizer(folder), {}
+    # Our own classes see to it themselves, also when the pipeline is handed a loaded model.
+    if blueprint["backend"] == "mntp" and config["model_type"] not in (GPT_BERT, PLAIN):
+        wanted["fill-mask"] = ("NextTokenFillMaskPipeline", AUTO_CLASSES["masked"])
+    first, both = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in ("a", "a a"))
+    generates = blueprint["backend"] == "causal" or AUTO_CLASSES["causal"] in config.get("auto_map", {})
+    if generates and tokenizer.decode(first) + tokenizer.decode(both[len(first) :]) != tokenizer.decode(both):
+        wanted["text-generation"] = ("SpacedTextGenerationPipeline", AUTO_CLASSES["causal"])
+    if wanted:
+        names = _write_modules(folder, _shipped(_PIPELINE), _PIPELINE, {task: wanted[task][0] for task in wanted})
+        entries = {task: {"impl": names[task], "pt": [wanted[task][1]], "tf": []} for task in wanted}
+        write_json(folder / "config.json", config | {"custom_pipelines": entries})
 
 
 def _shipped(*stems: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ import graphlib
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from babylm.errors import UserError, require
-from babylm.models.excerpts import first_line, globals_read, joined, source_of
+from babylm.models.excerpts import changed_by, first_line, globals_read, joined, source_of
 
 # multiprocessing gives a script the second name in the processes that it spawns.
 MAIN = ("__main__", "__mp_main__")
@@ -46,6 +46,21 @@ def main_source(classes: Sequence[type]) -> str:
     future = ["from __future__ import annotations"] * ("annotations" in namespace)
     order = graphlib.TopologicalSorter(earlier).static_order()
     return joined([*future, *sorted(imports), *(rest[name] for name in order)])
+
+
+def present_source(module: str, names: Iterable[str]) -> str:
+    """The definitions and present values that `names` need, as far as they can be told. It need not run."""
+    namespace, statements, waiting = vars(sys.modules[module]), dict[str, str](), sorted(names)
+    while waiting:
+        name = waiting.pop()
+        if name not in statements and name in namespace and not name.startswith("__"):
+            with suppress(UserError):
+                statements[name] = _statement(name, namespace, set())
+                waiting += sorted(globals_read(statements[name]))
+    # A counter or a log has another value after each run.
+    logs = {name for text in statements.values() for name in changed_by(text)}
+    kept = (text for name, text in sorted(statements.items()) if name not in logs or callable(namespace[name]))
+    return "\n".join(kept)
 
 
 def _statement(name: str, namespace: dict[str, Any], imports: set[str]) -> str:

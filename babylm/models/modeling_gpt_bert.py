@@ -13,13 +13,12 @@ from transformers import DynamicCache, GenerationMixin, PretrainedConfig, PreTra
 from transformers.modeling_outputs import (
     BaseModelOutput,
     CausalLMOutputWithPast,
-    MaskedLMOutput,
     SequenceClassifierOutput,
     TokenClassifierOutput,
 )
 
 from .fast_ops import BucketLookup, Dropout, WeightedSums, eager_on_cpu, select
-from .shared_ops import as_asked, pooled, sequence_loss, token_loss
+from .hf_ops import as_asked, cached, masked_output, pooled, seen_keys, sequence_loss, token_loss
 
 _EPSILON = 1e-5
 _EXACT, _FARTHEST, _BUCKETS = 16, 511, 63
@@ -86,6 +85,9 @@ class Pairs:
         position_ids: Tensor | None,
         past: int,
     ) -> None:
+        self.past = past
+        # If it is a list, each attention adds its weights.
+        self.attentions: list[Tensor] | None = None
         device = embedded.device
         autocast = torch.is_autocast_enabled(device.type)
         self.dtype = dtype = torch.get_autocast_dtype(device.type) if autocast else embedded.dtype
@@ -112,13 +114,8 @@ def _blocked(distance: Tensor, attention_mask: Tensor | None, causal: bool | Ten
         blocked = (distance < 0)[None, None]
     if attention_mask is None:
         return blocked
-    if attention_mask.dim() == 2:
-        masked = (attention_mask == 0)[:, None, None, :]
-    else:
-        # transformers' form for a mask of pairs: added to the scores if it is a float, else true where seen.
-        masked = attention_mask < 0 if attention_mask.is_floating_point() else attention_mask == 0
     # Padding still sees itself: a row with nothing to see would give NaN.
-    masked = masked & (distance != 0)
+    masked = ~seen_keys(attention_mask, distance.shape[1]) & (distance != 0)
     return masked if blocked is None else blocked | masked
 
 
@@ -141,18 +138,21 @@ class Attention(nn.Module):
         hidden = _norm(hidden).to(pairs.dtype)
         query, key, value = (self._split(part(hidden)) for part in (self.query, self.key, self.value))
         if cache is not None:
-            key, value = cache.update(key, value, self.index)
+            key, value = cached(cache, key, value, self.index, pairs.past)
         scale = (3 * query.shape[-1]) ** -0.5
         query = query * scale
 
         # Each token is scored against each bucket once, and each pair then looks up its two scores.
         from_queries = pairs.from_queries(query @ self._split(self.key(table)).mT)
         from_keys = pairs.from_keys(key @ (self._split(self.query(table)) * scale).mT).mT
-        if self.training and eager_on_cpu(hidden):
+        if pairs.attentions is not None or (self.training and eager_on_cpu(hidden)):
             # The CPU's fused attention has neither dropout nor a gradient for its bias.
             scores = (query @ key.mT + from_queries).add_(from_keys)
             scores = scores if pairs.mask is None else scores.add_(pairs.mask)
-            mixed = self.dropout(scores.softmax(-1)) @ value
+            weights = self.dropout(scores.softmax(-1))
+            if pairs.attentions is not None:
+                pairs.attentions.append(weights)
+            mixed = weights @ value
         else:
             bias = (from_queries + from_keys).contiguous()
             bias = bias if pairs.mask is None else bias + pairs.mask
@@ -257,13 +257,16 @@ class GptBertModel(GptBertPreTrainedModel):
         position_ids: Tensor | None = None,
         cache: Any = None,
         only: Tensor | None = None,
+        attentions: list[Tensor] | None = None,
     ) -> list[Tensor]:
         """The input of the first layer and the output of each. `causal` may be bool [rows].
 
         With `only`, flat positions [n], the last layer skips the others and its output is [n, width].
+        Each layer adds its weights to `attentions`.
         """
-        past = 0 if cache is None else cache.get_seq_length()
+        past = 0 if cache is None else int(cache.get_seq_length())
         pairs = Pairs(embedded, attention_mask, causal, position_ids, past)
+        pairs.attentions = attentions
         table = self.position_norm(self.positions.weight)
         hidden = self.dropout(_norm(embedded))
         sums, outputs = WeightedSums(hidden, 2 * len(self.layers) + 1), [hidden]
@@ -290,14 +293,23 @@ class GptBertModel(GptBertPreTrainedModel):
         return_dict: bool | None = None,
         causal: bool | None = None,
         cache: Any = None,
+        output_attentions: bool | None = None,
         **unused: Any,
     ) -> Any:
         if output_hidden_states is None:
             output_hidden_states = self.config.output_hidden_states
         embedded = self.embedding(input_ids) if inputs_embeds is None else inputs_embeds
         causal = self.config.is_decoder if causal is None else causal
-        states = self.encode(embedded, attention_mask, causal, position_ids, cache)
-        return as_asked(BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None), return_dict)
+        if not (self.config.output_attentions if output_attentions is None else output_attentions):
+            states, weights = self.encode(embedded, attention_mask, causal, position_ids, cache), None
+        else:
+            found: list[Tensor] = []
+            states = self.encode(embedded, attention_mask, causal, position_ids, cache, attentions=found)
+            if len(weights := tuple(found)) != len(self.layers):
+                raise ValueError("This model's own attention block does not show its attentions.")
+        return as_asked(
+            BaseModelOutput(states[-1], tuple(states) if output_hidden_states else None, weights), return_dict
+        )
 
 
 class _WithLanguageHead(GptBertPreTrainedModel):
@@ -331,12 +343,12 @@ class GptBertForMaskedLM(_WithLanguageHead):
     ) -> Any:
         body = self.model(input_ids, attention_mask, causal=False, **kwargs)
         logits = self.predict(body.last_hidden_state)
-        loss = token_loss(logits, labels, shift=getattr(self.config, "babylm_backend", None) == "mntp")
-        return as_asked(MaskedLMOutput(loss, logits, body.hidden_states), return_dict)
+        loss = token_loss(logits, labels, kwargs, shift=getattr(self.config, "babylm_backend", None) == "mntp")
+        return as_asked(masked_output(self.config)(loss, logits, body.hidden_states, body.attentions), return_dict)
 
 
 class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
-    _supports_cache_class = True
+    _supports_cache_class = _supports_static_cache = True
 
     def forward(
         self,
@@ -357,8 +369,8 @@ class GptBertForCausalLM(_WithLanguageHead, GenerationMixin):
             cache = DynamicCache()
         body = self.model(input_ids, attention_mask, position_ids, inputs_embeds, causal=True, cache=cache, **kwargs)
         logits = self.predict(body.last_hidden_state)
-        loss = token_loss(logits, labels, shift=True)
-        return as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states), return_dict)
+        loss = token_loss(logits, labels, kwargs, shift=True)
+        return as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states, body.attentions), return_dict)
 
 
 class GptBertForTokenClassification(GptBertPreTrainedModel):
@@ -382,7 +394,7 @@ class GptBertForTokenClassification(GptBertPreTrainedModel):
     ) -> Any:
         body = self.model(input_ids, attention_mask, **kwargs)
         logits = self.predict(body.last_hidden_state)
-        output = TokenClassifierOutput(token_loss(logits, labels), logits, body.hidden_states)
+        output = TokenClassifierOutput(token_loss(logits, labels, kwargs), logits, body.hidden_states, body.attentions)
         return as_asked(output, return_dict)
 
 
@@ -407,5 +419,5 @@ class GptBertForSequenceClassification(GptBertPreTrainedModel):
     ) -> Any:
         body = self.model(input_ids, attention_mask, **kwargs)
         logits = self.score(self.pooler(pooled(body.last_hidden_state, attention_mask, last=self.config.is_decoder)))
-        loss = sequence_loss(logits, labels, self.config)
-        return as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states), return_dict)
+        loss = sequence_loss(logits, labels, self.config, kwargs)
+        return as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states, body.attentions), return_dict)

@@ -13,16 +13,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import GenerationMixin, PretrainedConfig, PreTrainedModel
+from transformers import DynamicCache, GenerationMixin, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import (
     BaseModelOutput,
-    CausalLMOutput,
-    MaskedLMOutput,
+    CausalLMOutputWithPast,
     SequenceClassifierOutput,
     TokenClassifierOutput,
 )
 
-from .shared_ops import as_asked, padding_last, pooled, sequence_loss, token_loss
+from .hf_ops import as_asked, cached, masked_output, pooled, seen_keys, sequence_loss, token_loss
+from .shared_ops import padding_last
 
 
 class PlainConfig(PretrainedConfig):
@@ -30,6 +30,8 @@ class PlainConfig(PretrainedConfig):
 
     `hidden_size` is the width of what the network's `head` reads, and None without one. `narrows` tells that
     the head may run on some positions only. `is_decoder` makes the headless model and the classifiers causal.
+    `shows_layers` tells that the network's `layer_by_layer` agrees with its `forward`, and `caches` that nothing but
+    that attention looks at earlier tokens.
     """
 
     model_type = "babylm_plain"
@@ -43,6 +45,8 @@ class PlainConfig(PretrainedConfig):
         max_position_embeddings: int | None = None,
         narrows: bool = False,
         is_decoder: bool = True,
+        shows_layers: bool = False,
+        caches: bool = False,
         **kwargs: Any,
     ) -> None:
         # The network ties its own weights.
@@ -54,6 +58,8 @@ class PlainConfig(PretrainedConfig):
         self.max_position_embeddings = max_position_embeddings
         self.narrows = narrows
         self.is_decoder = is_decoder
+        self.shows_layers = shows_layers
+        self.caches = caches
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in super().to_dict().items() if key != "own_classes"}
@@ -165,23 +171,69 @@ class PlainModel(PlainPreTrainedModel):
         states = [hidden for _, hidden in results if hidden is not None]
         return torch.cat([logits for logits, _ in results])[order], torch.cat(states)[order] if states else None
 
-    def everywhere(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Logits and hidden states as [rows, length, ...]."""
-        logits, hidden = self.run(input_ids, attention_mask, causal)
-        return logits.unflatten(0, input_ids.shape), None if hidden is None else hidden.unflatten(0, input_ids.shape)
+    def layer_by_layer(
+        self, embedded: Tensor, attention_mask: Tensor | None, causal: bool, position_ids: Tensor | None, cache: Any
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """All hidden states and all attention weights."""
+        past, length = 0 if cache is None else int(cache.get_seq_length()), embedded.shape[1]
+        slots = torch.arange(past + length, device=embedded.device)
+        distance, positions = slots[past:, None] - slots, slots[None, past:]
+        seen = (distance >= 0 if causal else torch.ones_like(distance, dtype=torch.bool))[None, None]
+        if attention_mask is not None:
+            given = seen_keys(attention_mask, len(slots))
+            # Padding takes no position, and still sees itself: a row with nothing to see would give NaN.
+            positions = given[:, 0].any(dim=1).cumsum(dim=1)[:, past:] - 1
+            seen = (seen & given) | (distance == 0)
+        weights: list[Tensor] = []
+
+        def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+            if cache is not None:
+                key, value = cached(cache, key, value, len(weights), past)
+            scores = (query @ key.mT * query.shape[-1] ** -0.5).masked_fill(~seen, -torch.inf)
+            weights.append(scores.softmax(dim=-1))
+            return (weights[-1].to(value.dtype) @ value).transpose(1, 2)
+
+        return self.network.layer_by_layer(
+            embedded, positions if position_ids is None else position_ids, attention
+        ), weights
+
+    def answer(
+        self, input_ids: Tensor | None, attention_mask: Tensor | None, causal: bool, options: dict[str, Any]
+    ) -> tuple[Tensor, BaseModelOutput]:
+        """The logits [rows, length, outputs], and the states and attentions that transformers' `options` ask for."""
+        asked = {
+            name: getattr(self.config, name) if options.get(name) is None else options[name]
+            for name in ("output_hidden_states", "output_attentions")
+        }
+        embedded, cache = options.get("inputs_embeds"), options.get("past_key_values")
+        asked |= {"inputs_embeds": embedded is not None, "past_key_values": cache is not None}
+        asked["an attention_mask of pairs"] = attention_mask is not None and attention_mask.dim() > 2
+        asked["position_ids"] = options.get("position_ids") is not None and self.config.shows_layers
+        if not any(asked.values()):
+            assert input_ids is not None, "give input_ids or inputs_embeds"
+            logits, hidden = self.run(input_ids, attention_mask, causal)
+            last = None if hidden is None else hidden.unflatten(0, input_ids.shape)
+            return logits.unflatten(0, input_ids.shape), BaseModelOutput(last)
+        if not self.config.shows_layers or (cache is not None and not self.config.caches):
+            raise ValueError(
+                f"{type(self.network).__name__} cannot give or take {' or '.join(k for k in asked if asked[k])}: it "
+                "maps input_ids to logits, and its layers are its own. AutoModel has what its head reads, as "
+                "last_hidden_state."
+            )
+        embedded = self.get_input_embeddings()(input_ids) if embedded is None else embedded  # type: ignore[misc]
+        states, weights = self.layer_by_layer(embedded, attention_mask, causal, options.get("position_ids"), cache)
+        shown = [tuple(parts) if asked[name] else None for name, parts in zip(asked, (states, weights), strict=False)]
+        return self.network.head(states[-1]), BaseModelOutput(states[-1], *shown)
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **unused: Any,
+        **options: Any,
     ) -> Any:
-        hidden = self.everywhere(input_ids, attention_mask, self.config.is_decoder)[1]
-        return as_asked(BaseModelOutput(hidden, (hidden,) if output_hidden_states else None), return_dict)
+        return as_asked(self.answer(input_ids, attention_mask, self.config.is_decoder, options)[1], return_dict)
 
 
 @contextmanager
@@ -214,9 +266,6 @@ def _at(values: Tensor, positions: Tensor | None) -> Tensor:
 
 
 class _WithOwnHead(PlainPreTrainedModel):
-    causal: ClassVar[bool]
-    output_class: ClassVar[Any]
-
     def __init__(self, config: PlainConfig) -> None:
         super().__init__(config)
         self.model = PlainModel(config)
@@ -228,41 +277,74 @@ class _WithOwnHead(PlainPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **unused: Any,
+        **options: Any,
     ) -> Any:
-        logits, hidden = self.model.everywhere(input_ids, attention_mask, self.causal)
-        loss = token_loss(logits, labels, shift=self.causal or getattr(self.config, "babylm_backend", None) == "mntp")
-        states = (hidden,) if output_hidden_states and hidden is not None else None
-        return as_asked(self.output_class(loss, logits, states), return_dict)
+        logits, body = self.model.answer(input_ids, attention_mask, False, options)
+        loss = token_loss(logits, labels, options, shift=getattr(self.config, "babylm_backend", None) == "mntp")
+        output = masked_output(self.config) if isinstance(self, PlainForMaskedLM) else TokenClassifierOutput
+        return as_asked(output(loss, logits, body.hidden_states, body.attentions), return_dict)
 
 
 class PlainForMaskedLM(_WithOwnHead):
-    causal, output_class = False, MaskedLMOutput
+    pass
 
 
 class PlainForTokenClassification(_WithOwnHead):
-    causal, output_class = False, TokenClassifierOutput
+    pass
 
 
 class PlainForCausalLM(_WithOwnHead, GenerationMixin):
-    causal, output_class = True, CausalLMOutput
+    _supports_cache_class = _supports_static_cache = True
 
-    @classmethod
-    def _supports_default_dynamic_cache(cls) -> bool:
-        return False
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        return_dict: bool | None = None,
+        inputs_embeds: Tensor | None = None,
+        cache: Any = None,
+        past_key_values: Any = None,
+        use_cache: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        # The cache has one name in older transformers, and another in newer.
+        cache = past_key_values if cache is None else cache
+        if cache is None and use_cache and self.config.caches:
+            cache = DynamicCache()
+        options |= {"inputs_embeds": inputs_embeds, "past_key_values": cache}
+        logits, body = self.model.answer(input_ids, attention_mask, True, options)
+        loss = token_loss(logits, labels, options, shift=True)
+        return as_asked(CausalLMOutputWithPast(loss, logits, cache, body.hidden_states, body.attentions), return_dict)
+
+    def _prepare_cache_for_generation(self, *args: Any, **kwargs: Any) -> None:
+        if self.config.caches:
+            super()._prepare_cache_for_generation(*args, **kwargs)
 
     def prepare_inputs_for_generation(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, **unused: Any
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        cache: Any = None,
+        past_key_values: Any = None,
+        **options: Any,
     ) -> dict[str, Any]:
-        """The network has no cache, so each step reads the whole text, or as much of its end as fits."""
+        """Without a cache, each step reads the whole text, or as much of its end as fits."""
+        cache = (past_key_values if cache is None else cache) if self.config.caches else None
+        if inputs_embeds is not None:
+            whole = torch.cat([inputs_embeds, self.get_input_embeddings()(input_ids)], dim=1)  # type: ignore[misc]
+            name, inputs = "inputs_embeds", whole
+        else:
+            name, inputs = "input_ids", input_ids
         start = -(self.config.max_position_embeddings or 0)
         mask = None if attention_mask is None else attention_mask[:, start:]
-        return {"input_ids": input_ids[:, start:], "attention_mask": mask}
+        new = inputs[:, start if cache is None else int(cache.get_seq_length()) :]
+        return {name: new, "attention_mask": mask, "past_key_values": cache}
 
 
 class PlainForSequenceClassification(PlainPreTrainedModel):
@@ -277,12 +359,13 @@ class PlainForSequenceClassification(PlainPreTrainedModel):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         return_dict: bool | None = None,
-        **unused: Any,
+        **options: Any,
     ) -> Any:
-        hidden = self.model(input_ids, attention_mask).last_hidden_state
-        logits = self.score(pooled(hidden, attention_mask, last=self.config.is_decoder))
-        return as_asked(SequenceClassifierOutput(sequence_loss(logits, labels, self.config), logits), return_dict)
+        body = self.model(input_ids, attention_mask, **options)
+        logits = self.score(pooled(body.last_hidden_state, attention_mask, last=self.config.is_decoder))
+        loss = sequence_loss(logits, labels, self.config, options)
+        return as_asked(SequenceClassifierOutput(loss, logits, body.hidden_states, body.attentions), return_dict)

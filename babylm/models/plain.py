@@ -124,6 +124,7 @@ class Plain:
         config.max_position_embeddings, config.trained_length = limit, getattr(body.network, "trained_length", None)
         _probe(body, vocabulary, min(5, max_seq_len), outputs, attention)
         model.splits = config.narrows and _splits(model, _probe_ids(vocabulary, min(5, max_seq_len)), attention)
+        _probe_layers(body, _probe_ids(vocabulary, min(5, max_seq_len)), attention)
         return model.train()
 
     def shrunk(self) -> "Plain":
@@ -161,6 +162,28 @@ def _splits(model: "PlainLanguageModel", ids: Tensor, attention: frozenset[str])
             # The method may be meant for something else.
             return False
         return all(agree(found, body.run(ids, None, causal)[0]) for found, causal in zip(halves, kinds, strict=True))
+
+
+def _probe_layers(body: Any, ids: Tensor, attention: frozenset[str]) -> None:
+    """Note in the config whether the network's `layer_by_layer` may stand for its `forward`."""
+    network, config = body.network, body.config
+    # Of the class that has the forward and the `hidden`: a subclass's own may do more.
+    owners = {
+        next((k for k in type(network).__mro__ if name in vars(k)), None) for name in ("forward", "layer_by_layer")
+    }
+    if len(owners) > 1 or getattr(type(network), "hidden", None) is not getattr(owners.pop(), "hidden", None):
+        return
+    with probe_mode(body), disturbed(body):
+        for causal in (kind == "causal" for kind in attention):
+            try:
+                states, weights = body.layer_by_layer(body.get_input_embeddings()(ids), None, causal, None, None)
+                if not (weights and agree(network.head(states[-1]).flatten(0, 1), body.run(ids, None, causal)[0])):
+                    return
+            except Exception:
+                # A block of the user's may not take the attention that it is handed.
+                return
+    config.shows_layers, config.caches = True, type(network) is Rotary
+    config.num_hidden_layers, config.num_attention_heads = len(weights), weights[0].shape[1]
 
 
 def _probe(body: Any, vocabulary: Vocabulary, length: int, outputs: int, attention: frozenset[str]) -> None:

@@ -15,7 +15,11 @@ from babylm.errors import UserError, require
 from babylm.hub import is_hub_id
 from babylm.models.export import write_export
 from babylm.models.loading import is_our_export
+from babylm.output import OutputFolder
 
+_MILESTONE = re.compile(r"chck_\d+\w*")
+# These would be loaded with a new model that has none.
+_OF_AN_EARLIER_MODEL = ["morfessor.json", "generation_config.json"]
 _TAKEN = "output_dir={} holds other content, which was left as it is. Choose a new or empty folder."
 
 
@@ -33,7 +37,8 @@ def write_new_export(
 ) -> None:
     """Write into a new or empty folder. One that already holds this very export is accepted as it is."""
     if not (folder.exists() and any(folder.iterdir())):
-        write_export(folder.resolve(), blueprint, weights, facts)
+        with OutputFolder(folder, "export").created() as draft:
+            write_export(draft, blueprint, weights, facts)
         return
     require_vacant(folder)
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,6 +68,13 @@ def push(name: str, model: Path, milestones: Path | None, *, private: bool) -> N
     api = HfApi()
     try:
         url = api.create_repo(name, private=private, exist_ok=True)
+        references = api.list_repo_refs(url.repo_id)
+        others = {each.name for each in (*references.branches, *references.tags)} - revisions.keys()
+        if surplus := sorted(name for name in others if _MILESTONE.fullmatch(name)):
+            raise UserError(
+                f"push_to_hub={name} has the revisions {', '.join(surplus)} of another run, which would be scored as "
+                "this model's. Nothing was uploaded. Delete them there, or name a new repository."
+            )
         # A branch starts as a copy of main. With main last, a broken upload cannot leave the final model
         # under a milestone's name.
         for revision, folder in [*revisions.items(), ("main", model)]:
@@ -74,8 +86,13 @@ def push(name: str, model: Path, milestones: Path | None, *, private: bool) -> N
                 folder_path=folder,
                 revision=revision,
                 allow_patterns=[file.name for file in _files(folder)],
+                delete_patterns=_OF_AN_EARLIER_MODEL,
                 commit_message=f"Upload {revision}",
             )
+        if not private:
+            api.update_repo_settings(url.repo_id, private=False)
+    except UserError:
+        raise
     except Exception as error:
         # The client's errors come from requests or httpx, by version, and share no narrower base.
         status = getattr(getattr(error, "response", None), "status_code", None)
@@ -86,12 +103,12 @@ def push(name: str, model: Path, milestones: Path | None, *, private: bool) -> N
         raise UserError(
             f"push_to_hub={name}: the upload failed ({reason}). {advice} the same command again."
         ) from error
-    note(f"Uploaded to {url}")
+    note(f"Uploaded to {url}" + ", which is public" * (not private))
 
 
 def _milestones(folder: Path) -> dict[str, Path]:
     """The exports named chck_1M, chck_2M and so on, in that order."""
-    found = [path for path in folder.glob("chck_*") if re.fullmatch(r"chck_\d+\w*", path.name) and path.is_dir()]
+    found = [path for path in folder.glob("chck_*") if _MILESTONE.fullmatch(path.name) and path.is_dir()]
     for path in found:
         require(is_our_export(path), f"{path} is not a complete export. Move it away to upload the others.")
     return {path.name: path for path in sorted(found, key=lambda path: (len(path.name), path.name))}

@@ -4,6 +4,7 @@ It is a plain network, like a user's own: copy this file, change it, and name yo
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -20,6 +21,8 @@ _FUSES = __name__ == "babylm.models.rotary"
 
 # Which rows are causal: all or none, those marked in bool [rows], or the first so many.
 Direction = bool | Tensor | int
+# From queries, keys and values to the mixed values, all [rows, length, heads, head size].
+Mixer = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Rotary(nn.Module):
@@ -101,31 +104,44 @@ class Rotary(nn.Module):
         direction: Direction = causal if causal_rows is None else causal_rows
         if documents is not None:
             attention_mask, direction = visible(documents, attention_mask, causal), False
-        first = norm(self.embedding(input_ids))
+        positions = torch.arange(input_ids.shape[1], device=input_ids.device)
+        return norm(self._states(self.embedding(input_ids), positions, attention_mask, direction)[-1])
+
+    def layer_by_layer(self, embedded: Tensor, positions: Tensor, attention: Mixer) -> list[Tensor]:
+        """For transformers: the input of the first layer and the output of each, the last as the head reads it.
+
+        `attention` takes the place of `attend`, and so can mask, cache and show it. `positions` are [rows, length].
+        """
+        *earlier, last = self._states(embedded, positions, None, False, attention)
+        return [*earlier, norm(last)]
+
+    def _states(
+        self, embedded: Tensor, positions: Tensor, attention_mask: Tensor | None, direction: Direction, *mixer: Mixer
+    ) -> list[Tensor]:
+        first = norm(embedded)
         if self.widen is not None:
             first = norm(self.widen(first).float())
-        turns = self._turns(input_ids.shape[1], input_ids.device)
+        turns = self._turns(positions)
         # A copy, or a compiler would take the first block for another function than the rest.
-        hidden = first.clone()
+        states = [first.clone()]
         for _ in range(self.loops):
-            first_values = None
-            skipped: list[Tensor] = []
+            first_values, start = None, len(states)
             for depth, block in enumerate(self.blocks):
-                mirror = len(self.blocks) - 1 - depth
+                hidden, mirror = states[-1], len(self.blocks) - 1 - depth
                 if self.skips is not None and mirror < len(self.skips):
-                    hidden = torch.addcmul(hidden, skipped[mirror], self.skips[mirror])
-                hidden, values = block(hidden, first, first_values, turns, attention_mask, direction)
-                skipped.append(hidden)
+                    hidden = torch.addcmul(hidden, states[start + mirror], self.skips[mirror])
+                hidden, values = block(hidden, first, first_values, turns, attention_mask, direction, *mixer)
+                states.append(hidden)
                 if depth == 0:
                     first_values = values
-        return norm(hidden)
+        return states
 
-    def _turns(self, length: int, device: torch.device) -> Tensor | None:
-        """Cosine and sine of each position's angle for each pair of features: float32 [length, 1, pairs, 2]."""
+    def _turns(self, positions: Tensor) -> Tensor | None:
+        """Cosine and sine of each position's angle for each pair of features: float32 [..., length, 1, pairs, 2]."""
         if not self.rotary_base:
             return None
-        speeds = self.rotary_base ** -(torch.arange(0, self.head_size, 2, device=device).float() / self.head_size)
-        angles = torch.arange(length, device=device).float()[:, None, None] * speeds
+        pairs = torch.arange(0, self.head_size, 2, device=positions.device).float()
+        angles = positions.float()[..., None, None] * self.rotary_base ** -(pairs / self.head_size)
         return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
     def start_from_counts(self, counts: Tensor) -> None:
@@ -150,11 +166,12 @@ class Block(nn.Module):
         turns: Tensor | None,
         attention_mask: Tensor | None,
         causal: Direction,
+        *mixer: Mixer,
     ) -> tuple[Tensor, Tensor | None]:
         """`first` is the normed embedding. Also returns the attention's own values, if later layers read them."""
         if self.shortcut is not None:
             hidden = torch.addcmul(self.shortcut[0] * hidden, self.shortcut[1], first)
-        attended, values = self.attention(norm(hidden), first, first_values, turns, attention_mask, causal)
+        attended, values = self.attention(norm(hidden), first, first_values, turns, attention_mask, causal, *mixer)
         hidden = hidden + self.dropout(attended)
         return hidden + self.dropout(self.feed_forward(norm(hidden))), values
 
@@ -182,6 +199,7 @@ class Attention(nn.Module):
         turns: Tensor | None,
         attention_mask: Tensor | None,
         causal: Direction,
+        mixer: Mixer | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         query, key, own, gate, value_gate = self._project(hidden, turns is not None)
         if self.qk_norm:
@@ -193,7 +211,8 @@ class Attention(nn.Module):
             value = torch.lerp(own, first_values, self.first_share.to(own.dtype))
         if self.from_embedding is not None:
             value = torch.addcmul(own, self.from_embedding(first).view_as(own), 2 * value_gate.sigmoid())
-        mixed = attend(query.to(own.dtype), key.to(own.dtype), value.to(own.dtype), attention_mask, causal)
+        parts = query.to(own.dtype), key.to(own.dtype), value.to(own.dtype)
+        mixed = mixer(*parts) if mixer else attend(*parts, attention_mask, causal)
         if gate is not None:
             mixed = mixed * gate.sigmoid()
         return self.output(mixed.flatten(2)), own if self.shares_values else None

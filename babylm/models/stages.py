@@ -7,6 +7,9 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt
 
 FORMAT_VERSION = 1
+# In an export. It is hidden, and stays off the Hub, since it could confirm a guess at a private corpus.
+SKETCH_FILE = ".training_text.npy"
+_OPTIONAL = ("setting", "track", "most_exposures")
 Role = Literal["weights", "teacher", "scorer"]
 
 
@@ -26,16 +29,31 @@ class Stage:
     tokenizer: str | None = None
     foreign_tokenizer: bool = False
     attention: tuple[str, ...] = ()
+    # A fingerprint that the seeds of one setting share.
+    setting: str | None = None
+    track: str | None = None
+    # Of any token, where a curriculum or weights favour some text.
+    most_exposures: NonNegativeInt | None = None
 
 
 def joined(*histories: Iterable[Stage]) -> list[Stage]:
-    """Where two hold the same run, it counts as far as either has followed it."""
-    stages: dict[str, Stage] = {}
+    """Where two hold the same run, it counts as far as either has followed it.
+
+    It is listed twice if it went further as a teacher than it did in the weights.
+    """
+    stages: dict[tuple[str, bool], Stage] = {}
     for stage in (stage for history in histories for stage in history):
-        known = stages.setdefault(stage.id, stage)
-        further = max(known, stage, key=lambda each: -1 if each.words_seen is None else each.words_seen)
-        stages[stage.id] = replace(further, role="weights" if stage.role == "weights" else known.role)
-    return list(stages.values())
+        known = stages.setdefault(key := (stage.id, stage.role == "weights"), stage)
+        stages[key] = replace(max(known, stage, key=_extent), role=known.role)
+    return [
+        stage
+        for (id_, in_weights), stage in stages.items()
+        if in_weights or (id_, True) not in stages or _extent(stage) > _extent(stages[id_, True])
+    ]
+
+
+def _extent(stage: Stage) -> int:
+    return -1 if stage.words_seen is None else stage.words_seen
 
 
 def in_role(history: Iterable[Stage], role: Role) -> list[Stage]:
@@ -46,8 +64,10 @@ def words_seen(history: Iterable[Stage]) -> int:
     return sum(stage.words_seen or 0 for stage in history if stage.role == "weights")
 
 
-def ancillary_words(history: Iterable[Stage]) -> int:
-    return sum(stage.words_seen or 0 for stage in history if stage.role != "weights")
+def ancillary_words(history: Sequence[Stage]) -> int:
+    """Those that teachers and scorers saw, and the weights did not."""
+    inherited = {stage.id: stage.words_seen or 0 for stage in history if stage.role == "weights"}
+    return sum((stage.words_seen or 0) - inherited.get(stage.id, 0) for stage in history if stage.role != "weights")
 
 
 def corpus_words(history: Iterable[Stage]) -> int:
@@ -62,6 +82,7 @@ def uncounted(history: Iterable[Stage]) -> list[str]:
 def as_facts(history: Sequence[Stage]) -> dict[str, Any]:
     """For a summary and a model card."""
     stages = [asdict(stage) | {"attention": list(stage.attention)} for stage in history]
+    stages = [{key: x for key, x in stage.items() if x is not None or key not in _OPTIONAL} for stage in stages]
     ancillary = {"ancillary_words": ancillary_words(history)} if any(s.role != "weights" for s in history) else {}
     return {"words_seen": words_seen(history), **ancillary, "lineage": stages}
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from babylm.models.base import LanguageModel, isolating
+from babylm.models.windows import window_columns, window_of
 from babylm.objectives.base import Examples
 
 
@@ -19,6 +20,22 @@ class Teacher:
     attention: frozenset[str]
     lag: int
     size: int
+    window: int | None = None  # the longest rows that it was trained on
+
+    def logits(self, ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, places: Tensor) -> Tensor:
+        length = ids.shape[1]
+        if self.window is None or length <= self.window:
+            return self.model(ids, attention_mask, causal, places)
+        columns = torch.from_numpy(window_columns(length, self.window)).to(ids.device)
+        row = places // length
+        is_causal = causal[row] if isinstance(causal, Tensor) else causal
+        number, inside = window_of(places % length, length, self.window, is_causal)
+        return self.model(
+            ids[:, columns].flatten(0, 1),
+            None if attention_mask is None else attention_mask[:, columns].flatten(0, 1),
+            causal.repeat_interleave(len(columns)) if isinstance(causal, Tensor) else causal,
+            (row * len(columns) + number) * self.window + inside,
+        )
 
 
 @dataclass(eq=False)
@@ -66,7 +83,7 @@ class Teachers:
             # Ids that were added to the teacher's tokenizer stand only where it does not look, or is not heard.
             inputs = examples.inputs.masked_fill(examples.inputs >= teacher.size, 0)
             with isolating(teacher.model, self._marker):
-                logits = teacher.model(inputs, examples.attention_mask, own, places)
+                logits = teacher.logits(inputs, examples.attention_mask, own, places)
             total += torch.where(suits[:, None], logits[:, :size].float(), 0)
             heard += suits
         return total / heard[:, None]

@@ -60,6 +60,32 @@ def _same_validation_text(one: Run, other: Run) -> bool:
     return same_text or (named is not None and named == other.config.get("data.valid"))
 
 
+def _rows(run: Run) -> list[Any]:
+    """What decides how the validation tokens are laid out."""
+    return [run.config.get(key) for key in ("data.max_seq_len", "packing._target_", "packing.bos")]
+
+
+def _same_validation_sample(one: Run, other: Run) -> bool:
+    """Of runs with one validation text. Earlier releases drew the sample in rows of tokens."""
+
+    def layout(run: Run) -> list[Any]:
+        return [_tokenizer(run), _rows(run), run.config.get("validation.max_tokens")]
+
+    def sample(run: Run) -> Any:
+        if "valid_sample_fingerprint" in run.summary:
+            # Without a start token, each row's first token goes unscored.
+            return [run.summary["valid_sample_fingerprint"], run.config.get("packing.bos") is False and layout(run)]
+        is_whole = run.summary.get("valid_is_sampled") is False and "packing.min_tokens" not in run.config
+        return [run.summary.get("valid_fingerprint"), False] if is_whole else layout(run)
+
+    if one.summary.get("task") == "speech":
+        return True
+    # The first release does not tell whether it sampled.
+    if not all("valid_is_sampled" in run.summary for run in (one, other)):
+        return layout(one) == layout(other)
+    return bool(sample(one) == sample(other))
+
+
 def _has_generator(run: Run) -> bool:
     return run.config.get("choices.objective") == "rtd"
 
@@ -77,8 +103,12 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
     if differ(lambda run: run.summary.get("task", "text")):
         return "one is speech, the other text"
     if metric.startswith("eval/"):
-        sets_differ = differ(lambda run: run.scored_on(metric.removeprefix("eval/")).get("fingerprint"))
-        return "different evaluation sets" if sets_differ else None
+        task = metric.removeprefix("eval/")
+        if differ(lambda run: run.scored_on(task).get("fingerprint")):
+            return "different evaluation sets"
+        # Objectives are compared as the challenge does it, each under its own scorer.
+        is_meant = differ_in(("objective._target_", "choices.objective", "evaluation.backend"))
+        return "different scorers" if differ(lambda run: run.scored_on(task).get("backend")) and not is_meant else None
     if not _measure(metric).endswith(_FREE_OF_TOKENS) and differ(_tokenizer):
         return "different tokenizers"
     if metric.startswith("train/"):
@@ -87,6 +117,10 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
         return f"different {changed[0]}" if changed else None
     if not _same_validation_text(one, other):
         return "different validation text"
+    if not _same_validation_sample(one, other):
+        return "different samples of the validation text"
+    if not _measure(metric).endswith(_FREE_OF_TOKENS) and differ(_rows):
+        return "different rows, and so different masks"
     if differ(lambda run: bool(run.config.get("packing.line_starts"))):
         return "only one is told where lines end"
     if _measure(metric).startswith("masked") and differ(_has_generator):
@@ -94,7 +128,8 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
     return None
 
 
-def warnings(settings: Sequence[Setting]) -> Iterator[str]:
+def caveats(settings: Sequence[Setting]) -> Iterator[str]:
+    """What else differs between the runs, and may explain a difference. Every table carries these."""
     runs = [run for setting in settings for run in setting.runs]
 
     def listing(aspect: Callable[[Run], object]) -> str:
@@ -111,31 +146,30 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
         yield f"The runs differ in their data, which may explain any difference: {listing(_text)}."
     if varies(lambda run: run.summary.get("tokenizer_fingerprint")):
         yield "The runs differ in their tokenizer. Losses per token are compared only where it is the same."
-        if any(run.summary.get("valid_is_sampled") for run in runs):
-            yield (
-                "Each tokenizer reads another sample of the validation text, which moves valid/bits_per_byte alike for "
-                "all its seeds. To compare them on the same text, raise validation.max_tokens until it holds all."
-            )
     for key, unit, tolerance in (("steps", "steps", 0), ("words_seen", "words seen", _BUDGET_TOLERANCE)):
         amounts = [run.summary[key] for run in runs if is_finite(run.summary.get(key))]
         if amounts and max(amounts) > min(amounts) * (1 + tolerance):
             yield f"The runs differ in their budget: from {min(amounts):,} to {max(amounts):,} {unit}."
     if len(others := {run.summary.get("ancillary_words", 0) for run in runs}) > 1:
         yield f"The runs differ in their budget: teachers and scorers saw {min(others):,} to {max(others):,} words."
-    for key in ("validation.max_tokens", "data.max_seq_len", "choices.packing", "packing.isolate"):
+    for key in ("data.max_seq_len", "choices.packing", "packing.isolate"):
         if len({str(run.config[key]) for run in runs if key in run.config}) > 1:
-            name = key.removeprefix("choices.")
-            yield f"The runs differ in {name}, so their validation rows differ, and valid/* with them."
+            yield f"The runs differ in {key.removeprefix('choices.')}, so valid/* gives a token other context."
     backends = {scored.get("backend") for run in runs for scored in run.tasks.values()} - {""}
     if len(backends) > 1:
         yield f"The eval/* scores come from different scorers: {', '.join(sorted(map(str, backends)))}."
     if varies(lambda run: run.summary.get("git_commit")):
         commits = sorted({run.summary.get("git_commit") or "unknown" for run in runs})
         yield f"The runs come from different code: {', '.join(c[:10] + c[40:] for c in commits)}."
-
     for run in runs:
         if run.summary.get("stopped_early"):
             yield f"{run.name}: a callback ended it early, at step {run.summary.get('steps')}."
+
+
+def warnings(settings: Sequence[Setting]) -> Iterator[str]:
+    """Those of single runs."""
+    runs = [run for setting in settings for run in setting.runs]
+    for run in runs:
         for name, value in run.summary.items():
             if is_metric(name) and not is_finite(value):
                 yield f"{run.name}: {name} is {value}, not a finite number, and is left out."

@@ -148,7 +148,7 @@ def compare(
     adjusted = dict(zip(p_values, statistics.holm(list(p_values.values())), strict=True))
     results = [replace(result, adjusted_p=adjusted.get(index)) for index, result in enumerate(results)]
     results = [replace(result, verdict=_verdict(result, len(adjusted))) for result in results]
-    warnings = [*comparability.warnings(settings), *_seed_warnings(settings)]
+    warnings = [*comparability.caveats(settings), *comparability.warnings(settings), *_seed_warnings(settings)]
     return Comparison(settings, results, warnings, [*left_out, *repeats])
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ _SPEECH = (
     *("data.train", "data.parallel_text_data", "data.audio_root", "data.config_yaml", "data.encoding"),
     *("data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
 )
-_TOKENIZER = ("tokenizer.path", "tokenizer.morfessor_model_path", "tokenizer.revision")
+_TOKENIZER = ("tokenizer.path", "tokenizer.morfessor_model_path", "tokenizer.table", "tokenizer.revision")
+_ROLES = {"init_from": "weights", "distill.teachers": "teacher", "curriculum.model_path": "scorer"}
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,18 @@ class _Input:
 def own_config(run: Run) -> dict[str, Any]:
     """The config without the ready-made corpus, if data.train took its place."""
     unused = ("choices.data", "data.name") if run.config.get("data.train") is not None else ()
-    return {key: value for key, value in run.config.items() if key not in unused}
+    return {key: value for key, value in run.config.items() if key not in unused and not key.startswith("contents.")}
 
 
 def configs_by_content(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Each run's config, with paths that are equal where the content is."""
     configs = [own_config(run) for run in runs]
-    for read in (_corpus, _speech, _validation, _tokenizer, _evaluation):
+    named = {key.removeprefix("contents.") for run in runs for key in run.config if key.startswith("contents.")}
+    others: list[Callable[[Run], _Input | None]] = [
+        partial(_by_content, key) for key in sorted({*named, *_ROLES} - set(_TOKENIZER))
+    ]
+    corpus = _files if all("files_fingerprint" in run.summary or _is_speech(run) for run in runs) else _corpus
+    for read in (corpus, _speech, _validation, _tokenizer, _evaluation, _layout, *others):
         for index, keys, names in _named(runs, read):
             configs[index] = {key: value for key, value in configs[index].items() if key not in keys} | names
     if any(config.get("data.train") is not None for config in configs):
@@ -77,7 +84,14 @@ def _is_speech(run: Run) -> bool:
     return run.summary.get("task") == "speech"
 
 
+def _files(run: Run) -> _Input | None:
+    """The training files whole, whatever was drawn from them or held out."""
+    found = run.summary.get("files_fingerprint")
+    return _Input(_CORPUS, found, words=run.summary.get("corpus_words")) if found else None
+
+
 def _corpus(run: Run) -> _Input | None:
+    """For a report with runs of earlier releases."""
     if _is_speech(run):
         return None
     # Its fingerprint is of the sample that was drawn, and of the validation text too.
@@ -115,6 +129,25 @@ def _evaluation(run: Run) -> _Input | None:
     tasks = sorted(str(task.get("fingerprint")) for task in run.own_tasks.values())
     keys = ("eval_data", "eval_revision", "eval_encoding", "eval_tsv_quotes", "eval_max_tokens")
     return _Input(keys, fingerprint(tasks) if tasks else None, run.config.get("evaluation.tasks"))
+
+
+def _layout(run: Run) -> _Input | None:
+    """A file may keep its text, and change its documents or a curriculum's column."""
+    if not (found := run.summary.get("layout_fingerprint")):
+        return None
+    keys = ("curriculum.column", "packing.blank_lines")
+    return _Input(keys, fingerprint(found, _values(run, *keys)), run.summary.get("text_fingerprint"))
+
+
+def _by_content(key: str, run: Run) -> _Input | None:
+    """The user's code, another model or a small file."""
+    if run.config.get(key) is None:
+        return None
+    if found := run.config.get(f"contents.{key}"):
+        return _Input((key,), found)
+    # An earlier release tells only which runs the other models are.
+    stages = [[s["id"], s["words_seen"]] for s in run.summary.get("lineage", ())[:-1] if s["role"] == _ROLES.get(key)]
+    return _Input((key,), fingerprint(stages) if stages else None, "lineage")
 
 
 def _named(

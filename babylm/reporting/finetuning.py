@@ -7,6 +7,7 @@ from pathlib import Path
 from babylm.console import note
 from babylm.evaluation.finetuning.outcome import FineTuning
 from babylm.files import read_json, write_text
+from babylm.output import OutputFolder
 from babylm.reporting import statistics
 from babylm.reporting.tables import Table, show
 from babylm.reporting.wording import with_interval
@@ -27,12 +28,12 @@ def print_finetuning(outcome: FineTuning) -> None:
     show(finetuning_table(outcome))
     if "glue" in outcome.scores:
         note(f"glue, the mean of the seven: {outcome.scores['glue']:.2f}")
-    if not all(task.test for task, _ in outcome.results):
+    if any(task.official for task, _ in outcome.results):
         note(CHOSEN_ON_SCORED)
     note(f"Results are in {outcome.folder}")
 
 
-def summarise_seeds(folder: Path, jobs: Sequence[tuple[list[str], str]]) -> None:
+def summarise_seeds(folder: OutputFolder, jobs: Sequence[tuple[list[str], str]]) -> None:
     """Print and write seeds.csv. Each job comes with its settings other than the seed, and its folder."""
     scores, majority = defaultdict(list), {}
     for settings, job in jobs:
@@ -52,5 +53,6 @@ def summarise_seeds(folder: Path, jobs: Sequence[tuple[list[str], str]]) -> None
     header = ["Setting", "Task", "Seeds", "Mean [95%]", "Majority"]
     show(Table(header[skip:], [row[skip:] for row in rows], right=range(2 - skip, 5 - skip)))
     cells = ([*key, len(scores[key]), mean.value, mean.low, mean.high, majority[key]] for key, mean in means.items())
-    write_text(folder / "seeds.csv", as_csv(["setting", "task", "seeds", "mean", "low", "high", "majority"], cells))
-    note(f"The intervals are by Student's t over the seeds of fine-tuning. They are in {folder / 'seeds.csv'}")
+    with folder.claimed(), folder.writing() as draft:
+        write_text(draft / "seeds.csv", as_csv(["setting", "task", "seeds", "mean", "low", "high", "majority"], cells))
+    note(f"The intervals are by Student's t over the seeds of fine-tuning. They are in {folder.path / 'seeds.csv'}")

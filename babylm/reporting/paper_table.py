@@ -40,6 +40,8 @@ class PaperTable:
     metrics: list[str]
     rows: list[Row]
     notes: list[str]
+    # The notes without which the table would mislead.
+    caveats: list[str]
 
     def is_best(self, row: Row, metric: str) -> bool:
         """As it is printed, so that equal figures are marked alike."""
@@ -73,7 +75,10 @@ class PaperTable:
             return [cell.estimate.value, cell.half, mark]
 
         header = ["setting", "seeds", *(m + ending for m in self.metrics for ending in ("", " interval", " mark"))]
-        return as_csv(header, ([r.name, r.seeds, *(x for m in self.metrics for x in figures(r, m))] for r in self.rows))
+        rows = [[r.name, r.seeds, *(x for m in self.metrics for x in figures(r, m))] for r in self.rows]
+        if self.caveats:
+            header, rows = [*header, "caveats"], [[*row, " ".join(self.caveats)] for row in rows]
+        return as_csv(header, rows)
 
 
 def paper_table(
@@ -82,6 +87,7 @@ def paper_table(
     """`wanted` chooses and orders the columns."""
     rows = [Row(setting.label, len(setting.runs), {}) for setting in comparison.settings]
     notes = ["Mean ± half of the 95% interval over seeds. Bold is the best mean, which may be best by chance."]
+    caveats = list(comparison.warnings)
     # For each metric, what its column was measured on, and by which scorers.
     sets: dict[str, str] = {}
     for metric, results in comparison.by_metric.items():
@@ -91,19 +97,30 @@ def paper_table(
             row = rows[comparison.settings.index(result.setting)]
             row.cells[metric] = Cell(result.mean, result in comparable)
             if len(result.by_seed) != row.seeds:
-                notes.append(f"{row.name} has {metric} for {len(result.by_seed)} of its seeds.")
+                caveats.append(f"{row.name} has {metric} for {len(result.by_seed)} of its seeds.")
         if comparable and metric.startswith("eval/"):
             scored = measured(metric, comparable[0].setting)[0].scored_on(metric.removeprefix("eval/"))
             sets[metric] = scored.get("fingerprint", "")
+    scorers = {
+        scored.get("backend")
+        for setting in comparison.settings
+        for run in setting.runs
+        for scored in run.tasks.values()
+    }
     alike = Counter(model.name for model in models)
     for model in models:
         name = model.name if alike[model.name] == 1 else f"{model.name} ({model.folder.name})"
         rows.append(Row(names.get(model.folder.name) or names.get(model.name) or name, None, _cells(model, sets)))
-        notes += dict.fromkeys(f"{rows[-1].name}: {score.caveat}" for score in model.scores.values() if score.caveat)
-    table = PaperTable(_columns(rows, wanted), rows, notes)
+        if others := sorted({score.backend for score in model.scores.values()} - {"", *scorers}):
+            caveats.append(f"{rows[-1].name} is scored with backend={' and '.join(others)}.")
+        caveats += dict.fromkeys(f"{rows[-1].name}: {score.caveat}" for score in model.scores.values() if score.caveat)
+    table = PaperTable(_columns(rows, wanted), rows, notes, caveats)
     if any(not row.cells[m].is_comparable for row in rows for m in table.metrics if m in row.cells):
-        notes.append("† is measured on other items, text or tokens than the rest of its column, and does not compare.")
+        caveats.append(
+            "† is measured on other items, text or tokens than the rest of its column, and does not compare."
+        )
     notes += [f"{setting.name} is {setting.spelt_out}." for setting in comparison.settings if setting.name]
+    notes += caveats
     return table
 
 

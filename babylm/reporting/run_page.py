@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from babylm.console import note
 from babylm.evaluation.milestones import run_of
 from babylm.evaluation.record import recorded
 from babylm.evaluation.subject import locate
 from babylm.files import read_json, write_text
+from babylm.output import FolderTakenError
 from babylm.reporting import page, plots
 from babylm.reporting.comparability import direction
 from babylm.reporting.contents import own_config
@@ -37,14 +40,19 @@ def write_run_report(run_dir: Path, summary: dict[str, Any]) -> None:
     """Write `run_dir/report.html` from the summary and from the files that the folder already holds."""
     folder = RunFolder(run_dir)
     (run,) = with_later_figures([Run(run_dir.resolve().name, run_dir, flatten(folder.read_config()), summary)])
-    write_text(folder.report, page.document(f"Run {run.name}", _parts(run)))
+    try:
+        with folder.output.writing() as draft:
+            write_text(draft / folder.report.name, page.document(f"Run {run.name}", _parts(run)))
+    except FolderTakenError:
+        note(f"{folder.report} has been edited, and is left as it is.")
 
 
 def refresh_run_page(model_path: str) -> None:
     """If the model is a finished run's, show on that run's page what has been measured since."""
     run = run_of(locate(model_path))
     if run and run.is_finished and os.access(run.path, os.W_OK) and recorded(run):
-        write_run_report(run.path, run.read_summary())
+        with suppress(FolderTakenError), run.output.claimed(wait=10):
+            write_run_report(run.path, run.read_summary())
 
 
 def _description(run: Run) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from babylm.cache import fingerprint
 from babylm.errors import UserError, require
 from babylm.reporting.contents import configs_by_content
 from babylm.reporting.runs import LeftOut, Run, natural_order
@@ -122,8 +123,17 @@ def _without_own_seeds(keys: list[Keys], runs: Sequence[Run]) -> None:
         ]
         general = [re.sub(rf"(?s)(.*){seed}", r"\1${seed}", own[key]) for own, seed in having]
         if len(set(general)) < len({own[key] for own, _ in having}) and all("${seed}" in path for path in general):
-            for (own, _), path in zip(having, general, strict=True):
-                own[key] = path
+            origins = [_origins(run) for own, run in zip(keys, runs, strict=True) if own.get(key, "null") != "null"]
+            for (own, _), path, origin in zip(having, general, origins, strict=True):
+                # Unless those models are not the seeds of one setting.
+                alike = {other for place, other in zip(general, origins, strict=True) if place == path} - {None}
+                own[key] = path if len(alike) < 2 else f"{path} (setting {(origin or 'unknown')[:7]})"
+
+
+def _origins(run: Run) -> str | None:
+    """A fingerprint of the settings of the runs that it rests on."""
+    settings = [stage.get("setting") for stage in run.summary.get("lineage", ())[:-1]]
+    return fingerprint(settings) if settings and all(settings) else None
 
 
 def _varying(runs: list[Keys], defaults: Defaults) -> list[str]:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from babylm.console import note, warn
 from babylm.evaluation.finetuning.data import GLUE
 from babylm.evaluation.submission.entry import Submission
-from babylm.evaluation.submission.official import AVERAGES, BASELINES
-from babylm.files import write_text
+from babylm.evaluation.submission.official import AVERAGES, BASELINES, LEADERBOARD
 from babylm.reporting import page
 from babylm.reporting.finetuning import CHOSEN_ON_SCORED, finetuning_table
 from babylm.reporting.milestone_plots import milestone_parts
@@ -17,9 +16,11 @@ from babylm.reporting.tables import Table, show
 _COLUMNS = (*AVERAGES["overall"], *AVERAGES)
 
 
+def as_page(submission: Submission) -> str:
+    return page.document(f"{submission.location.name} on the leaderboard", _parts(submission))
+
+
 def present(submission: Submission) -> None:
-    title = f"{submission.location.name} on the leaderboard"
-    write_text(report := submission.folder / "report.html", page.document(title, _parts(submission)))
     note("")
     show(_columns(submission))
     for caveat in _caveats(submission):
@@ -31,7 +32,7 @@ def present(submission: Submission) -> None:
         note(f"aoa: {submission.aoa.remark}.")
     if submission.warnings:
         warn(f"this entry has {counted(len(submission.warnings), 'warning')}, above and on its page.")
-    note(f"\nUpload: {submission.file}\nPage:   {report}")
+    note(f"\nUpload: {submission.file}\nTo:     {LEADERBOARD}\nPage:   {submission.folder / 'report.html'}")
     note("The leaderboard also needs the model and its milestones to be public on the Hub.")
     if "ewok" in submission.scores:
         warn("the file to upload holds EWoK's sentences. Give it to the leaderboard only, and never publish it.")

@@ -21,7 +21,7 @@ def sweep_page(
     yield page.paragraph(sweep_tables.overview(comparison))
     yield page.box("headline", headlines)
     yield page.table(paper.as_table())
-    yield page.paragraph(" ".join(paper.notes))
+    yield page.paragraph(" ".join(text for text in paper.notes if text not in comparison.warnings))
     yield page.box("verdict", comparison.conclusions())
     yield page.box("warning", sweep_tables.notices(comparison))
     yield page.paragraph(sweep_tables.method(comparison))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from babylm.console import console, note, one_line, warn
 from babylm.errors import require
-from babylm.files import atomic_file, require_writable, write_text
+from babylm.files import require_writable, write_text
+from babylm.output import OutputFolder
 from babylm.reporting import page, sweep_tables
 from babylm.reporting.comparison import Comparison, compare
 from babylm.reporting.headline import headlines
@@ -15,10 +16,13 @@ from babylm.reporting.paper_table import PaperTable, paper_table
 from babylm.reporting.runs import counted, find_runs, is_run_folder
 from babylm.reporting.scored_models import find_scored_models
 from babylm.reporting.settings import Defaults, with_names
-from babylm.reporting.sweep_figures import Plot, sweep_figures
+from babylm.reporting.sweep_figures import sweep_figures
 from babylm.reporting.sweep_page import sweep_page
 from babylm.reporting.tables import as_latex, as_markdown, markdown_text, show
 from babylm.training.run_folder import Upgrade
+
+_KINDS = ("md", "csv", "tex")
+_OPENINGS = (b"<!doctype html>", b"| Setting | Seeds", b"| Metric | Setting", b"setting,", rb"% Needs \usepackage")
 
 
 def write_sweep_report(
@@ -50,6 +54,8 @@ def write_sweep_report(
         f"output_dir={output_dir} is a run's folder, which has a report.html of its own. Name another.",
     )
     require_writable(output_dir, "output_dir")
+    output = OutputFolder(output_dir, "report", recognises=_is_from_an_earlier_release)
+    output.require_free("report.html", *(f"{stem}.{kind}" for stem in ("table", "results") for kind in _KINDS))
 
     runs, left_out = find_runs(folders, upgrade)
     where = ", ".join(map(str, folders))
@@ -81,37 +87,38 @@ def write_sweep_report(
         "report.html": page.document(title, sweep_page(comparison, first_lines, paper, plots, items)),
         "table.md": as_markdown(paper.as_table()) + "".join(f"\n{markdown_text(text)}\n" for text in paper.notes),
         "table.csv": paper.as_csv(),
-        "table.tex": as_latex(paper.as_table(), paper.notes),
+        "table.tex": as_latex(paper.as_table(), paper.notes, paper.caveats),
         "results.csv": sweep_tables.results_csv(comparison),
         "results.md": as_markdown(table) + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks),
-        "results.tex": as_latex(table, remarks),
+        "results.tex": as_latex(table, remarks, comparison.warnings),
     }
-    # An empty one replaces that of an earlier report.
-    if items or (output_dir / "items.csv").exists():
+    if items:
         files["items.csv"] = sweep_tables.items_csv(items)
-    if any(each.sentences for each in items) or (output_dir / "sentences.csv").exists():
+    if any(each.sentences for each in items):
         files["sentences.csv"] = sweep_tables.sentences_csv(items)
-    for name, content in files.items():
-        write_text(output_dir / name, content)
-    _write_figures(output_dir / "figures", plots)
+    # What an earlier report wrote beside these would pass for current.
+    with output.claimed(), output.writing("items.csv", "sentences.csv", "figures/*") as draft:
+        for name, content in files.items():
+            write_text(draft / name, content)
+        (draft / "figures").mkdir()
+        for plot in plots:
+            for kind, drawn in plot.drawn._asdict().items():
+                (draft / "figures" / f"{plot.name}.{kind}").write_bytes(drawn)
     _print_report(comparison, items, paper, first_lines)
     beside = [*list(files)[1:], *["figures/"] * bool(plots)]
     note(one_line(f"Wrote {output_dir / 'report.html'}, and beside it {', '.join(beside)}."))
     return comparison
 
 
-def _write_figures(folder: Path, plots: Sequence[Plot]) -> None:
-    """Those of an earlier report go, since they would pass for current. The user's own files stay."""
-    files = {f"{plot.name}.{kind}": content for plot in plots for kind, content in plot.drawn._asdict().items()}
-    index = folder / ".written"
-    earlier = index.read_text("utf-8").split() if index.exists() else []
-    for name, content in files.items():
-        with atomic_file(folder / name) as draft:
-            draft.write_bytes(content)
-    for name in set(earlier) - files.keys():
-        (folder / Path(name).name).unlink(missing_ok=True)
-    if files or earlier:
-        write_text(index, "\n".join(files))
+def _is_from_an_earlier_release(file: Path) -> bool:
+    """Those kept no manifest, only a list of their figures."""
+    if not file.is_file():
+        return False
+    if file.parent.name == "figures" and (index := file.with_name(".written")).exists():
+        return file.name in index.read_text("utf-8").split()
+    report = file.with_name("report.html")
+    is_beside_ours = report.is_file() and b"<title>Comparison of " in report.read_bytes()
+    return is_beside_ours and file.read_bytes().startswith(_OPENINGS)
 
 
 def _print_report(
@@ -131,7 +138,8 @@ def _print_report(
         console.print(f"\n{sweep_tables.ITEMS_NOTE}", style="dim")
     title("Table")
     show(paper.as_table())
-    console.print(f"\n{one_line(' '.join(paper.notes))}", style="dim")
+    notes = [text for text in paper.notes if text not in comparison.warnings]  # those come last
+    console.print(f"\n{one_line(' '.join(notes))}", style="dim")
     title("Verdict")
     for conclusion in (*first_lines, *comparison.conclusions()):
         note(one_line(conclusion))

@@ -128,7 +128,7 @@ def results_csv(comparison: Comparison) -> str:
     keys = list(dict.fromkeys(key for setting in comparison.settings for key in setting.values))
     header = ["setting", *keys, "metric", "seeds", "mean", "mean_low", "mean_high"]
     header += ["difference", "difference_low", "difference_high", "paired_seeds", "p", "p_holm", "verdict"]
-    rows = []
+    rows, caveats = [], [" ".join(comparison.warnings)] * bool(comparison.warnings)
     for result in comparison.results:
         setting, difference = result.setting, result.difference
         row: list[object] = [
@@ -139,8 +139,8 @@ def results_csv(comparison: Comparison) -> str:
         ]
         row += [*bounded(result.mean), *bounded(difference.estimate if difference else None)]
         row += [difference.pairs, difference.estimate.p] if difference else [None, None]
-        rows.append([*row, result.adjusted_p, result.verdict])
-    return as_csv(header, rows)
+        rows.append([*row, result.adjusted_p, result.verdict, *caveats])
+    return as_csv(header + ["caveats"] * len(caveats), rows)
 
 
 def items_csv(comparisons: Sequence[ItemComparison]) -> str:

@@ -77,7 +77,9 @@ def _for_pdflatex(text: str) -> str:
     return _BEYOND_LATEX.sub(lambda match: f"<U+{ord(match[0]):04X}>", text)
 
 
-def as_latex(table: Table, comments: Iterable[str] = ()) -> str:
+def as_latex(table: Table, comments: Iterable[str] = (), footnotes: Iterable[str] = ()) -> str:
+    """Comments are for the author, and footnotes for the reader."""
+
     def line(number: int, row: Sequence[str]) -> str:
         cells = [_for_pdflatex(one_line(cell)).translate(_LATEX) for cell in row]
         cells = [cell.replace("-", "$-$") if i in table.right else cell for i, cell in enumerate(cells)]
@@ -87,4 +89,7 @@ def as_latex(table: Table, comments: Iterable[str] = ()) -> str:
     columns = "".join("r" if index in table.right else "l" for index in range(len(table.header)))
     lines = [f"% {one_line(comment)}" for comment in (r"Needs \usepackage{booktabs}.", *comments)]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(-1, table.header), r"\midrule"]
-    return "\n".join([*lines, *starmap(line, enumerate(table.rows)), r"\bottomrule", r"\end{tabular}", ""])
+    lines += [*starmap(line, enumerate(table.rows)), r"\bottomrule"]
+    for text in (_for_pdflatex(one_line(note)).translate(_LATEX) for note in footnotes):
+        lines.append(rf"\multicolumn{{{len(columns)}}}{{p{{0.9\linewidth}}}}{{\footnotesize {text}}} \\")
+    return "\n".join([*lines, r"\end{tabular}", ""])

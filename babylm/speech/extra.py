@@ -13,7 +13,4 @@ def require_speech_extra() -> None:
         except (ImportError, OSError):
             missing.append(name)
     if missing:
-        raise UserError(
-            f"the speech commands need {', '.join(missing)}. Install the extra: "
-            "pip install 'babylm[speech]', or in a checkout pip install -e '.[speech]'."
-        )
+        raise UserError(f"the speech commands need {', '.join(missing)}. Run: pip install {' '.join(missing)}")

@@ -60,7 +60,8 @@ class SpeechModule(StepModule):
         return super().step_figures() | {"train/speech_share": self._speech_share}
 
     def guessing(self) -> dict[str, Guessing]:
-        uniform = Guessing(math.log(len(self._data.target.symbols)))
+        # The head is the embedding, so a new model is sure of its input token, and far worse than guessing.
+        uniform = Guessing(math.log(len(self._data.target.symbols)), holds_from=200)
         return {"valid/loss" if self._data.valid else "train/loss": uniform}
 
     def facts(self) -> dict[str, Any]:

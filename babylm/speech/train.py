@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from babylm.cli.command import command, library_call
 from babylm.cli.sweeps import as_job
-from babylm.config.attempt import attempt, finished_result
+from babylm.config.attempt import attempt, changed_data, finished_result
 from babylm.console import note
 from babylm.speech.extra import require_speech_extra
 from babylm.training.run_folder import Result
@@ -31,7 +31,10 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
 
     with attempt(config, "speech_train") as (settings, folder):
         if folder.is_finished:
-            return finished_result(folder, "data_fingerprint", lambda: build_data_and_module(settings)[1].fingerprint)
+            return finished_result(
+                folder,
+                lambda was: changed_data(was, "data_fingerprint", build_data_and_module(settings)[1].fingerprint),
+            )
 
         users = build_callbacks(settings, callbacks, FIGURES if settings["data"]["valid"] else ())
         # Text leaves the speech layers idle, and speech without transcripts the text layers.

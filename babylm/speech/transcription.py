@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import torch
 from pydantic import PositiveInt
 
 from babylm.console import caution, note, printable, warn
 from babylm.corpus.reading import ReadOptions, read_lines
+from babylm.devices import pick_device
 from babylm.errors import require
-from babylm.files import require_writable, write_json, write_text
+from babylm.files import write_json, write_text
+from babylm.output import OutputFolder
 from babylm.speech.audio import AUDIO_SUFFIXES
 from babylm.speech.feature_store import FeatureStore, write_features
 from babylm.speech.manifest import Recording, Utterance, read_manifest
@@ -22,6 +23,8 @@ from babylm.speech.symbols import spelt_as_in
 from babylm.speech.translator import Decoding, Translator, load_translator
 
 _OTHER_SOUND = (".m4a", ".aac", ".wma", ".mp4", ".webm", ".opus", ".aif", ".aiff", ".sph")
+
+_FILES = ("hypotheses.tsv", "scored.tsv", "scores.json")
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,22 @@ class Transcription:
 
     def run(self, decoding: Decoding) -> Transcript:
         path, output = Path(self.input).expanduser(), Path(self.output_dir).expanduser()
-        table = output / "hypotheses.tsv"
         require(path.exists(), f"input={path} does not exist.")
-        require(not output.is_file(), f"output_dir={output} is a file, not a folder.")
-        require_writable(output, "output_dir")
-        require(
-            self.overwrite or not (table.exists() or (output / "scores.json").exists()),
-            f"{output} holds results already. Choose another output_dir, or set overwrite=true.",
-        )
+        with OutputFolder(output, "speech.transcribe", recognises=_is_from_an_earlier_release).claimed() as folder:
+            folder.require_free(*_FILES)
+            require(
+                self.overwrite or not any((output / name).exists() for name in _FILES),
+                f"{output} holds results already. Choose another output_dir, or set overwrite=true.",
+            )
+            with folder.writing(*_FILES) as draft:
+                ids, hypotheses, scores = self._decode(path, decoding, draft)
+        if scores:
+            note(f"WER {scores['wer']:.2f}%  BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}")
+            note(f"{output / 'scored.tsv'} shows the reference that each input got.")
+        note(f"Wrote {output / 'hypotheses.tsv'}")
+        return Transcript(ids, hypotheses, scores, output)
+
+    def _decode(self, path: Path, decoding: Decoding, output: Path) -> tuple[list[str], list[str], dict[str, float]]:
         translator = self._translator()
         utterances = self._utterances(path)
         kind = "speech" if utterances else "text"
@@ -75,30 +86,24 @@ class Transcription:
             references = self._reference_file(len(sentences))
             hypotheses = self._from_text(translator, sentences, decoding)
 
-        for stale in ("scores.json", "scored.tsv"):
-            (output / stale).unlink(missing_ok=True)
-        _write_table(table, [("id", "hypothesis"), *zip(ids, hypotheses, strict=True)])
+        _write_table(output / "hypotheses.tsv", [("id", "hypothesis"), *zip(ids, hypotheses, strict=True)])
         note(hypotheses[0] if len(ids) == 1 else f"Decoded {len(ids):,} inputs.")
         scored = [(ids[row], hypotheses[row], reference) for row, reference in references.items()]
         scores = score([hypotheses[row] for row in references], list(references.values())) if scored else {}
         if scores:
             _write_table(output / "scored.tsv", [("id", "hypothesis", "reference"), *scored])
             write_json(output / "scores.json", scores)
-            note(f"WER {scores['wer']:.2f}%  BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}")
-            note(f"{output / 'scored.tsv'} shows the reference that each input got.")
-        note(f"Wrote {table}")
-        return Transcript(ids, hypotheses, scores, output)
+        return ids, hypotheses, scores
 
     def _translator(self) -> Translator:
-        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-        require(available.get(self.device, True), f"device={self.device}, but torch finds no such device.")
+        device = pick_device(self.device)
         translator = load_translator(Path(self.model_path).expanduser())
         require(
             self._wanted(translator) in (None, *translator.languages),
             f"infer_target_lang={self.infer_target_lang} is unknown to this model. "
             f"Choose from: {', '.join(translator.languages)}.",
         )
-        translator.model.to(self.device if self.device != "auto" else "cuda" if available["cuda"] else "cpu")
+        translator.model.to(device)
         return translator
 
     def _wanted(self, translator: Translator) -> str | None:
@@ -177,6 +182,10 @@ class Transcription:
             "Put one sentence on a line, or raise the limit.",
         )
         return translator.from_text(encoded, self._default_language(translator), decoding)
+
+
+def _is_from_an_earlier_release(file: Path) -> bool:
+    return file.is_file() and file.read_bytes().startswith((b"id\thypothesis", b'{\n  "wer"'))
 
 
 def _write_table(path: Path, rows: list[tuple[str, ...]]) -> None:

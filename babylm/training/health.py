@@ -12,17 +12,18 @@ class Guessing(NamedTuple):
 
     uniform: float
     unigram: float | None = None
+    holds_from: int = 0  # the step by which a sound run has come down to `uniform`
 
 
 def doubts(rows: Sequence[Mapping[str, Any]], guessing: Mapping[str, Guessing]) -> Iterator[str]:
     """At most one sentence on the logged `rows`. `guessing` has the run's main figure first."""
     last, advice = rows[-1], "Try a lower optimizer.lr."
     judged = [(name, last[name], *guesses) for name, guesses in guessing.items() if name in last]
-    for name, value, uniform, _ in judged:
-        if value > _OVER_UNIFORM * uniform:
+    for name, value, uniform, _, holds_from in judged:
+        if value > _OVER_UNIFORM * uniform and last["step"] >= holds_from:
             yield f"the run has diverged: {name} is {value:.3f}, and guessing at random gives {uniform:.3f}. {advice}"
             return
-    for name, value, _, unigram in judged[:1]:
+    for name, value, _, unigram, _ in judged[:1]:
         best = min((row for row in rows if name in row), key=lambda row: row[name])
         if unigram is not None and value > unigram and last["step"] >= _STEPS_TO_LEARN:
             yield f"the model is no better than token frequencies: {name} is {value:.3f}, and they give {unigram:.3f}."

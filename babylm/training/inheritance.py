@@ -21,6 +21,7 @@ class Inheritance:
     start: Callable[[LanguageModel], None] | None = None
     teachers: Teachers | None = None
     milestones: Sequence[Path] = ()
+    trained_length: int | None = None  # the parent's
 
     @property
     def words_seen(self) -> int:
@@ -34,12 +35,13 @@ class Inheritance:
         """`data`'s facts and the lineage. Other parents or teachers count as other data, which stops a resume."""
         key = data["data_fingerprint"]
         if self.earlier:
-            key = fingerprint(key, [(stage.id, stage.words_seen) for stage in self.earlier])
+            key = fingerprint(key, list({stage.id: stage.words_seen for stage in self.earlier}.items()))
         own = replace(
             self.own,
             id=fingerprint(self.own.id, key),
             words_seen=words_seen - self.words_seen,
             corpus_words=data["corpus_words"],
             text_fingerprint=data["text_fingerprint"],
+            most_exposures=data.get("most_exposures"),
         )
         return data | {"data_fingerprint": key} | stages.as_facts([*self.earlier, own])

@@ -15,6 +15,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from babylm.console import note, warn
+from babylm.devices import usable_gpus
 from babylm.errors import require
 from babylm.models.cpu import has_bfloat16
 
@@ -57,7 +58,8 @@ def place(
     precision: Literal["auto", "fastest", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed"] = "auto",
 ) -> dict[str, Any]:
     """These arguments as the Trainer takes them, and the launcher's environment among its `plugins`."""
-    gpus = _usable_gpus(devices) if accelerator in ("auto", "gpu", "cuda") else 0
+    indices = devices if isinstance(devices, list) else None if devices in ("auto", -1) else list(range(int(devices)))
+    gpus = usable_gpus(indices) if accelerator in ("auto", "gpu", "cuda") else 0
     kind = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(accelerator, accelerator)
     available = {"cuda": gpus > 0, "mps": torch.backends.mps.is_available()}.get(kind, True)
     require(available, f"trainer.accelerator={accelerator}, but torch finds no such device.")
@@ -78,21 +80,6 @@ def place(
         precision = "bf16-mixed" if kind == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
     chosen = devices if isinstance(devices, list) and kind == "cuda" else count
     return dict(accelerator=kind, devices=chosen, num_nodes=num_nodes, precision=precision, plugins=[environment])  # noqa: C408
-
-
-def _usable_gpus(devices: object) -> int:
-    """A GPU can be counted although its driver is too old, or torch has no kernels for it."""
-    count = torch.cuda.device_count()
-    try:
-        if count and not torch.cuda.is_available():
-            raise RuntimeError("torch.cuda.is_available() is false; its driver may be too old")
-        # With several ranks, this would take memory on a GPU that is another's.
-        if count and (devices == 1 or count == 1):
-            torch.ones(1, device="cuda").add(1).item()
-    except (RuntimeError, AssertionError) as error:
-        warn(f"there is a GPU, but it cannot be used ({str(error).strip().partition(chr(10))[0]}). Only the CPU can.")
-        return 0
-    return count
 
 
 def must_start_ranks(trainer: lightning.Trainer) -> bool:

@@ -72,12 +72,20 @@ class PretrainingModule(StepModule):
         self.data, self.objective, self.masker, self.rates = data, objective, masker, rates
         tail_start = None if tail_average is None else steps - max(1, round(tail_average * steps))
         self.average = WeightAverage(model, ema_decay, tail_start)
+        config = self.exported.pretrained.config
+        lengths = (data.batches.max_seq_len, inheritance.trained_length, getattr(config, "trained_length", None))
+        config.trained_length = max(filter(None, lengths))
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
+        self.blueprint["sketch"] = data.seen_text.astype("<u8").tobytes().hex()
         require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = inheritance.words_seen
         self._recorded: RecordedStep | None = None
         self._marker = data.isolating_marker
-        self._z_loss, self._validators, self.compiler = z_loss, validators(objective), Compiler()
+        self._z_loss, self._validators, self.compiler = (
+            z_loss,
+            validators(objective) if data.validates else [],
+            Compiler(),
+        )
 
     @property
     def exported(self) -> LanguageModel:
@@ -235,10 +243,11 @@ class PretrainingModule(StepModule):
         return {name: total / count for name, (total, count) in sums.items() if count}
 
     def guessing(self) -> dict[str, Guessing]:
-        nats = Guessing(math.log(self.data.prepared.vocabulary.size), self.data.facts()["unigram_entropy"])
+        entropy = self.data.facts()["unigram_entropy"]
+        nats = Guessing(math.log(self.data.prepared.vocabulary.size), entropy)
         rows, sample = self.data.validation_sample
-        tokens_per_byte = rows.lengths[sample].sum() / max(1, rows.read(rows.store.widths, sample).sum())
-        bits = Guessing(*(float(value * tokens_per_byte / math.log(2)) for value in nats))
+        factor = rows.lengths[sample].sum() / max(1, rows.read(rows.store.widths, sample).sum()) / math.log(2)
+        bits = Guessing(float(nats.uniform * factor), float(entropy * factor))
         return {"valid/masked_loss": nats, "valid/bits_per_byte": bits}
 
     def exported_weights(self) -> dict[str, Tensor]:
@@ -264,3 +273,6 @@ class PretrainingModule(StepModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.average.weights = checkpoint["average"]
+        # An earlier release counted a teacher's words as the student's, if the parent was a milestone of the teacher.
+        if lineage := checkpoint["export"]["facts"].get("lineage"):
+            self.counters["words_seen"] = self.inheritance.words_seen + lineage[-1]["words_seen"]

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from babylm.console import as_argument, warn
 from babylm.errors import UserError, require
 from babylm.files import read_json, read_yaml, remove_drafts, write_json, write_text
+from babylm.output import FolderTakenError, OutputFolder
 from babylm.trees import flatten
 
 _FORMAT_VERSION = 1
@@ -46,12 +46,19 @@ _MOVABLE = (
     *("data.train", "data.valid", "data.audio_root", "data.parallel_text_data"),
     *("data.config_yaml", "data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
 )
+# What a run writes, and what scoring it later adds.
+_FILES = (
+    *("metrics.jsonl", "summary.json", "checkpoints/last.ckpt", "model", "milestones", "report.html", "error.txt"),
+    *("evaluation/scores.json", "evaluation/details.json", "evaluation/items.jsonl", "evaluation/results"),
+    *("evaluation/aoa.csv", "evaluation/*.surprisal.csv", "scores/figures.json", "scores/items", "scores/work"),
+)
 
 
 def decisive(config: dict[str, Any]) -> dict[str, str]:
     """The settings that decide the weights, given the data. They stay the same from one attempt to the next."""
     others = tuple(f"{key}." for key in INCIDENTAL + _MOVABLE)
-    return {key: str(x) for key, x in flatten(config).items() if x is not None and not f"{key}.".startswith(others)}
+    values = {key: str(value) for key, value in flatten(config).items() if value is not None}
+    return {key: x for key, x in values.items() if not f"{key.removeprefix('contents.')}.".startswith(others)}
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,6 @@ class Result:
     run_dir: Path
     summary: dict[str, Any]
     finished: bool
-
-
-class FolderTakenError(UserError):
-    """The folder belongs to another run or job, so nothing may be written to it."""
 
 
 class NewerFormatError(FolderTakenError):
@@ -92,6 +95,11 @@ class RunFolder:
         self.scores = path / "scores"
         self.report = path / "report.html"
         self.error = path / "error.txt"
+        self.output = OutputFolder(path, "train", "run_dir", self._recognises)
+
+    def _recognises(self, file: Path) -> bool:
+        # A job of an earlier release's sweep that failed before it began has only its error.
+        return self.config.exists() or (file == self.error and (self.path.parent / "multirun.yaml").exists())
 
     @property
     def is_finished(self) -> bool:
@@ -101,11 +109,12 @@ class RunFolder:
         """Refuse a folder that holds another run, or files that a run would overwrite."""
         _require_free(not self.path.is_file(), f"run_dir={self.path} is a file, not a folder.")
         if not self.config.exists():
-            for path in (self.metrics, self.summary, self.checkpoint, self.model, self.milestones):
-                _require_free(not path.exists(), f"{path} is in the way of a new run. Choose another run_dir.")
+            self.output.require_free(*_FILES)
             return
         ignored = INCIDENTAL if self.is_finished else INCIDENTAL + _MOVABLE
-        before, now = flatten(self.own_config()), flatten(config)
+        before, now = (flatten(each | {"contents": None}) for each in (self.own_config(), config))
+        was, present = self.own_config().get("contents") or {}, config.get("contents") or {}
+        edited = [key for key in present if was.get(key, present[key]) != present[key] and before.get(key) == now[key]]
         changes = [
             f"{key}: {before.get(key, 'unset')} -> {now.get(key, 'unset')}"
             for key in sorted(before.keys() | now.keys())
@@ -117,6 +126,12 @@ class RunFolder:
             stored = f"--config-dir {shlex.quote(str(self.path))} --config-name config"
             advice += f" To continue it as it began, give only: {stored} {as_argument('run_dir', self.path)}"
         _require_free(not changes, f"{self.path} holds a run with other settings ({'; '.join(changes)}). {advice}")
+        edited = [f"{key}={now[key]}" for key in edited if not key.startswith(tuple(f"{k}." for k in ignored))]
+        _require_free(
+            not edited,
+            f"{self.path} holds a run with other code or weights: what {' and '.join(edited)} names has changed "
+            "since it began. Restore that, or choose another run_dir.",
+        )
 
     def own_config(self) -> dict[str, Any]:
         """As `read_config`, but refuses a file that no run wrote."""
@@ -132,24 +147,21 @@ class RunFolder:
     @contextmanager
     def claimed(self, config: dict[str, Any]) -> Iterator[None]:
         """Hold the folder against other jobs, with `config` recorded in it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            # The ranks of a killed job take a moment to follow it.
-            lock.acquire(timeout=3)
-        except Timeout:
-            raise FolderTakenError(f"another job is running in {self.path}.") from None
-        try:
+        # The ranks of a killed job take a moment to follow it.
+        with self.output.claimed(wait=3):
             self.check(config)
             _require_free(not self.is_finished, f"another job has just finished {self.path}.")
             for folder in (self.path, self.checkpoint.parent, self.milestones):
                 remove_drafts(folder)
-            self.error.unlink(missing_ok=True)
+            if self.error.exists() and self.output.owns(self.error):
+                self.error.unlink()
             if not self.config.exists():
                 self._write_config(config)
             yield
-        finally:
-            lock.release()
+
+    def record_failure(self, reason: str) -> None:
+        with self.output.claimed(), self.output.writing() as draft:
+            write_text(draft / self.error.name, reason + "\n")
 
     def read_config(self) -> dict[str, Any]:
         return self._upgrade(of_known_format(read_yaml(self.config), self.config))

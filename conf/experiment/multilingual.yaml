@@ -25,7 +25,7 @@ budget:
   max_corpus_words: 100_000_000
   max_words_seen: 1_000_000_000
 trainer:
-  max_epochs: 10
+  max_epochs: 11  # over ten, so that the limit of exposure ends the run although some text is held out
   log_every_n_steps: 50
 checkpoint:
   every_steps: 1000

@@ -1,4 +1,4 @@
-# Needs the extra: pip install 'babylm[tensorboard]'
+# Needs: pip install tensorboard
 _target_: lightning.pytorch.loggers.TensorBoardLogger
 save_dir: null  # the run folder
 name: tensorboard

@@ -81,8 +81,11 @@ def generate(path, request):
 
 
 def fill_mask(path, request):
-    best = transformers.pipeline("fill-mask", model=path, **TRUST)(request["masked"])[0]
-    return {"token": best["token"], "score": best["score"]}
+    ways = [{"model": path, **TRUST}]
+    if request["ours"] or request["plain"]:
+        ways.append({"model": shared("AutoModelForMaskedLM", path), "tokenizer": shared("AutoTokenizer", path)})
+    found = [transformers.pipeline("fill-mask", **way)(request["masked"])[0] for way in ways]
+    return {"best": [{"token": best["token"], "score": best["score"]} for best in found]}
 
 
 def words(path, request):
@@ -140,6 +143,104 @@ def side_by_side(path, request):
     return {"before": before, "other": other, "after": [*after, use(*parts(saved)), use(*parts(first))]}
 
 
+def text_pipeline(path, request):
+    """What the pipeline writes, and the decoding of the whole sequence, with a first new token that opens a word."""
+    generator = transformers.pipeline("text-generation", model=path, **TRUST)
+    tokenizer, prompt = generator.tokenizer, "The children"
+    word = tokenizer("The children are")["input_ids"][len(tokenizer(prompt)["input_ids"]) :][:1]
+    options = {"max_new_tokens": 2, "do_sample": False, "prefix_allowed_tokens_fn": lambda row, ids: word}
+    ids = generator(prompt, return_tensors=True, **options)[0]["generated_token_ids"]
+    texts = [generator(prompt, return_full_text=whole, **options)[0]["generated_text"] for whole in (True, False)]
+    return {"whole": texts[0], "joined": prompt + texts[1], "decoded": tokenizer.decode(ids, skip_special_tokens=True)}
+
+
+def decoding(path, request):
+    """Greedy and beam search on a batch that is padded on the left, under each kind of cache."""
+    model, tokenizer = shared("AutoModelForCausalLM", path), load("AutoTokenizer", path, padding_side="left")
+    batch, found = tokenizer(request["texts"][1:], padding=True, return_tensors="pt"), {}
+    caches = {"none": {"use_cache": False}, "usual": {}, "dynamic": {"use_cache": True}}
+    caches |= {"static": {"cache_implementation": "static"}} if request["static"] else {}
+    for name, options in caches.items():
+        options |= {"max_new_tokens": 4, "do_sample": False}
+        found[name] = [model.generate(**batch, num_beams=beams, **options).tolist() for beams in (1, 3)]
+    lengths = []
+    with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: lengths.append(ids[0].shape[1])):
+        model.generate(**batch, max_new_tokens=3, min_new_tokens=3, do_sample=False)
+    return {"found": found, "last_length": lengths[-1]}
+
+
+def accumulation(path, request):
+    """The loss and the gradient's norm of eight rows under `Trainer`, in one batch and in four."""
+    tokenizer, found = shared("AutoTokenizer", path), {}
+    ids = torch.randint(5, 300, (8, 10), generator=torch.Generator().manual_seed(0))
+    # So that batches score different numbers of tokens.
+    labels = ids.masked_fill(torch.arange(10) > torch.arange(8)[:, None] + 1, -100)
+    labels = labels if request["ours"] or request["plain"] or "AutoModelForCausalLM" in request["heads"] else ids
+    for head in [*request["heads"], "AutoModelForSequenceClassification"]:
+        targets = ids[:, 0] % 2 if "Sequence" in head else labels.clamp(max=1) if "Token" in head else labels
+        rows, found[head] = [{"input_ids": row, "labels": own} for row, own in zip(ids, targets, strict=True)], []
+        for size in (8, 2):
+            torch.manual_seed(0)
+            model = load(head, path)
+            model.config.pad_token_id = tokenizer.pad_token_id
+            if not (request["ours"] or request["plain"] or "Causal" in head):
+                model.accepts_loss_kwargs = False  # as the card says, for these classes of transformers
+            model.train = lambda mode=True, model=model: model  # dropout stays off
+            arguments = transformers.TrainingArguments(
+                f"{path}_trained",
+                per_device_train_batch_size=size,
+                gradient_accumulation_steps=8 // size,
+                **{"max_steps": 1, "logging_steps": 1, "report_to": [], "save_strategy": "no"},
+                **{"use_cpu": True, "disable_tqdm": True},
+            )
+            with torch.enable_grad():
+                (trainer := transformers.Trainer(model, arguments, train_dataset=rows)).train()
+            found[head].append([trainer.state.log_history[0][key] for key in ("loss", "grad_norm")])
+    return found
+
+
+def inner_parts(path, request):
+    """Hidden states, attentions, embedded inputs and masks of pairs: how far each is from its plain counterpart."""
+    head = request["heads"][0]
+    model = shared(head, path) if request["ours"] or request["plain"] else load(head, path, attn_implementation="eager")
+    # As many rows as heads, and one of them padded.
+    ids, real = torch.arange(10, 22).view(2, 6), torch.arange(6) < torch.tensor([[6], [4]])
+    plain = model(input_ids=ids, attention_mask=real.long()).logits
+
+    def gap(**inputs):
+        return float((model(**inputs).logits - plain)[real].abs().max())
+
+    def states():
+        found = model(input_ids=ids, attention_mask=real.long(), output_hidden_states=True).hidden_states
+        other = model(input_ids=ids.where(torch.arange(6) > 0, 30), output_hidden_states=True).hidden_states
+        body = model.base_model(input_ids=ids, attention_mask=real.long(), output_hidden_states=True)
+        first_hears = [bool((a - b)[0, 1:].abs().max() > 1e-4) for a, b in zip(found, other, strict=True)]
+        return {"context": first_hears, "last": float((body.hidden_states[-1] - body[0])[real].abs().max())}
+
+    def attentions():
+        found = torch.stack(model(input_ids=ids, attention_mask=real.long(), output_attentions=True).attentions)
+        sums, later = found[:, 0].sum(-1), bool(found[:, 0].triu(1).max() > 0)
+        return [list(found.shape), float((sums - 1).abs().max()), float(found[:, 1, :, :4, 4:].max()), later]
+
+    pairs = real[:, None, :] & torch.ones(6, 6, dtype=torch.bool).tril(0 if "Causal" in head else 6)
+    added = ~pairs[:, None] * torch.finfo().min
+    uses = {
+        "hidden_states": states,
+        "attentions": attentions,
+        "inputs_embeds": lambda: gap(inputs_embeds=model.get_input_embeddings()(ids), attention_mask=real.long()),
+        "attention_mask": lambda: max(
+            gap(input_ids=ids, attention_mask=mask) for mask in (pairs.long(), pairs.float(), pairs[:, None], added)
+        ),
+    }
+    found = {}
+    for name, use in uses.items():
+        try:
+            found[name] = use() if name != "attention_mask" or request["ours"] or request["plain"] else None
+        except ValueError as error:
+            found[name] = str(error)
+    return found
+
+
 def main(folder):
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
@@ -149,6 +250,8 @@ def main(folder):
         uses += [recompute] * request["recompute"] + [side_by_side] * bool(request["edits"])
         uses += [generate] * ("AutoModelForCausalLM" in request["heads"])
         uses += [fill_mask] * ("AutoModelForMaskedLM" in request["heads"])
+        if request["conforms"]:
+            uses += [accumulation, inner_parts] + [text_pipeline, decoding] * (generate in uses)
         for use in uses:
             try:
                 answer[f"{name}/{use.__name__}"] = use(str(folder / name), request)

@@ -28,6 +28,8 @@ EXPORTS = {
 EXPORTS |= {f"{name}_bpe": EXPORTS[name] for name in ("hybrid", "gpt2", "llama", "deberta")}
 EXPORTS |= {
     "rotary": ("rotary_tiny", "mntp", [CAUSAL, MASKED], {}),
+    "rotary_looped": ("rotary_tiny", "causal", [CAUSAL], {"loops": 2, "rank": 16, "tied": True, "values": "first"}),
+    "deberta_mntp": ("deberta", "mntp", [MASKED], {}),
     "lstm": ("lstm.Lstm", "causal", [CAUSAL], {}),
     "plain": ("networks.Transformer", "mntp", [CAUSAL, MASKED], {}),
     "plain_detector": ("networks.Transformer", "rtd", [REPLACED], {}),
@@ -38,6 +40,9 @@ EXPORTS |= {
 UNSEEN = ["Unlocking  the Café's repainted door, 42 times!", "Players replayed."]
 MASKED_TEXT = "The children are<mask> at home."
 RECOMPUTED = ["hybrid", "detector", "gpt2", "lstm", "plain", "block", "subclass"]
+# Every built-in architecture, and a user's plain network.
+CONFORMING = ["hybrid_bpe", "detector", "rotary", "rotary_looped", "gpt2_bpe", "llama_bpe", "deberta_bpe", "plain"]
+GENERATING = [name for name in CONFORMING if CAUSAL in EXPORTS[name][2]]
 # What stands for another release. The tokenizer's edit puts a space at each cut.
 SPACED = {"segmenter.py": ('boundary == "space"', 'boundary != "space"')}
 EDITS = {
@@ -65,6 +70,8 @@ def exports(tmp_path_factory):
         known[name] = SimpleNamespace(model=model, store=prepared.train, tokenizer=tokenizer, encoded=encoded)
         requests[name] = {"texts": texts, "masked": MASKED_TEXT, "heads": heads, "ours": option == "tiny"}
         requests[name] |= {"recompute": name in RECOMPUTED, "edits": EDITS.get(name)}
+        requests[name] |= {"conforms": name in CONFORMING, "static": not name.startswith("gpt2")}
+        requests[name] |= {"plain": model.pretrained.config.model_type == "babylm_plain"}
     (folder / "request.json").write_text(json.dumps(requests))
     return folder, known
 
@@ -157,10 +164,46 @@ def test_fill_mask_reads_the_position_that_was_trained_to_predict_the_mask(answe
     ids = live.tokenizer(MASKED_TEXT)["input_ids"]
     position = ids.index(live.tokenizer.mask_token_id) - (EXPORTS[name][1] == "mntp")
     score, token = live.model(torch.tensor([ids]), None, False, None)[position].softmax(0).max(0)
-    assert answer(name, "fill_mask") == {"token": int(token), "score": pytest.approx(float(score), rel=1e-3)}
+    for best in answer(name, "fill_mask")["best"]:
+        assert best == {"token": int(token), "score": pytest.approx(float(score), rel=1e-3)}
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama", "deberta", "neox"])
 def test_a_native_export_has_no_model_code(exports, name):
     assert "auto_map" not in json.loads((exports[0] / name / "config.json").read_text())
     assert not list((exports[0] / name).glob("modeling*"))
+
+
+@pytest.mark.parametrize("name", CONFORMING)
+def test_trainer_gives_the_same_loss_and_gradient_with_and_without_accumulation(answer, name):
+    for whole, accumulated in answer(name, "accumulation").values():
+        assert accumulated == pytest.approx(whole, rel=2e-3)
+
+
+@pytest.mark.parametrize("name", GENERATING)
+def test_the_text_pipeline_keeps_the_space_before_the_first_new_word(answer, name):
+    found = answer(name, "text_pipeline")
+    assert found["whole"] == found["joined"] == found["decoded"] and found["whole"].startswith("The children a")
+
+
+@pytest.mark.parametrize("name", GENERATING)
+def test_no_cache_changes_greedy_or_beam_search_and_built_in_models_use_one(answer, name):
+    result = answer(name, "decoding")
+    assert all(found == result["found"]["none"] for found in result["found"].values())
+    assert (result["last_length"] == 1) == (name != "plain")
+
+
+@pytest.mark.parametrize("name", CONFORMING[:-1])
+def test_all_layers_attentions_embedded_inputs_and_masks_of_pairs_agree_with_the_plain_call(answer, name):
+    found, layers = answer(name, "inner_parts"), 2 * EXPORTS[name][3].get("loops", 1)
+    # Only the embedding knows nothing of another position's token.
+    assert found["hidden_states"]["context"] == [False] + [True] * layers and found["hidden_states"]["last"] < 1e-4
+    shape, off_one, on_padding, sees_later = found["attentions"]
+    assert shape == [layers, 2, 2, 6, 6] and off_one < 1e-5 and on_padding == 0
+    assert sees_later == (EXPORTS[name][2][0] != CAUSAL)
+    assert found["inputs_embeds"] < 1e-4 and (found["attention_mask"] or 0) < 1e-4
+
+
+def test_what_a_users_network_cannot_give_is_an_error_that_says_so(answer):
+    for use, message in answer("plain", "inner_parts").items():
+        assert message.startswith("Transformer cannot give or take") and use in message

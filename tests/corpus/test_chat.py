@@ -69,3 +69,22 @@ def test_a_transcript_that_is_read_as_plain_text_is_named(read, tmp_path, capsys
     (tmp_path / name).write_text(TRANSCRIPT, encoding="utf-8")
     assert read(name, rules=rules) == [line.strip() for line in TRANSCRIPT.splitlines()]
     assert f"{name} begins as a CHAT transcript" in capsys.readouterr().err
+
+
+def test_marks_of_prosody_are_no_part_of_a_word(tmp_path):
+    said = [
+        "is the ↑pot on ⇗",
+        "°not now° .",
+        "I like ba^nanas .",
+        "the hen # clucks .",
+        "that is \x02\x01my\x02\x02 ↫c-c↫cup .",
+    ]
+    (tmp_path / "talk.cha").write_text("@UTF8\n@Begin\n" + "".join(f"*MOT:\t{line}\n" for line in said) + "@End\n")
+    (source,) = load_corpus(CorpusSettings(train=tmp_path / "talk.cha", valid=tmp_path / "talk.cha"), tmp_path).train
+    assert list(source.lines()) == [
+        "is the pot on",
+        "not now.",
+        "I like bananas.",
+        "the hen clucks.",
+        "that is my cup.",
+    ]

@@ -263,3 +263,11 @@ def test_a_folder_that_exists_is_no_pattern_and_matches_are_shown(load, tmp_path
     capsys.readouterr()
     load(tmp_path / "brv/a[1].txt")
     assert f"matches {tmp_path / 'brv/a1.txt'}" in capsys.readouterr().out
+
+
+def test_the_multilingual_tracks_metadata_is_not_taken_for_text(tmp_path):
+    (folder := tmp_path / "babylm-nld").mkdir()
+    (folder / "train.jsonl").write_text("".join(f'{{"text": "Dit is zin {n}."}}\n' for n in range(50)))
+    (folder / "dataset_metadata.json").write_text('{\n  "language": "nld"\n}')
+    (folder / "file_metadata.csv").write_text("doc_id,category\n1,books\n")
+    assert [source.name for source in load_corpus(CorpusSettings(train=folder), tmp_path).train] == ["train.jsonl"]

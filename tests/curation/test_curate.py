@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from filelock import FileLock
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
@@ -22,6 +21,7 @@ from babylm.curate import curate, read_settings
 from babylm.curation import rows as reading
 from babylm.curation import writing
 from babylm.errors import UserError
+from babylm.output import OutputFolder
 from tests.commands import call, run
 from tests.corpus.forms import save, table_forms
 from tests.curation import reference
@@ -282,7 +282,7 @@ def test_other_settings_overwrite_no_result_and_leave_no_stale_file(job):
 
 def test_a_folder_in_use_or_of_a_newer_format_is_refused(job):
     job.run()
-    with FileLock(job.out / ".lock"), pytest.raises(UserError, match="another curation"):
+    with OutputFolder(job.out, "curate").claimed(), pytest.raises(UserError, match="another job"):
         job.run()
     (job.out / "funnel.json").write_text('{"format_version": 2}')
     with pytest.raises(UserError, match="newer babylm"):

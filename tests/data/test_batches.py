@@ -86,7 +86,7 @@ def test_shuffling_reorders_training_rows_and_leaves_validation_alone(lab, tmp_p
 def test_ranks_share_the_validation_rows_without_loss_or_repeat(lab, tmp_path, packing, ranks):
     data = lab.data(f"packing={packing}")
     whole = rows_of(data.validation_batches())
-    assert 1400 < sum(map(len, whole)) <= 1500
+    assert 5600 < sum(int(batch.widths.sum()) for batch in data.validation_batches()) <= 4 * 1500 * 1.03  # line breaks
     assert Counter(rows_of(b for rank in range(ranks) for b in data.validation_batches(rank, ranks))) == Counter(whole)
 
 

@@ -61,4 +61,4 @@ def test_a_file_of_no_language_and_a_name_of_no_file_are_refused(lab, corpus):
 
 def test_without_languages_unspaced_text_is_not_counted_in_silence(lab, corpus, capsys):
     _ = lab.data(f"data.train={corpus}").surveyed
-    assert "count it by its bytes with data.languages" in capsys.readouterr().err
+    assert "zho.txt has a script without spaces, so its words are counted as bytes / 5.43" in capsys.readouterr().out

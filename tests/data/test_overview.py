@@ -7,6 +7,7 @@ import yaml
 
 from babylm.console import cautions, keeping_cautions
 from babylm.corpus import survey
+from babylm.corpus.sources import CorpusSettings, load_corpus
 from tests import commands
 from tests.hub import serve
 from tests.lab import read_summary, without_speed
@@ -33,7 +34,7 @@ def look(lab, tmp_path):
 
 
 def test_the_shared_share_is_stated_and_a_high_one_is_a_caution_with_a_warm_cache_too(look, monkeypatch, capsys):
-    monkeypatch.setattr(survey, "_CACHED_FROM_CHARACTERS", 0)
+    monkeypatch.setattr(survey, "CACHED_FROM_CHARACTERS", 0)
     train = prose(400)
     found, said = look(train, train[:2] + prose(198, 1))
     assert found.line_overlap == pytest.approx(0.01) and not said and "(2 of 200" in capsys.readouterr().out
@@ -68,10 +69,13 @@ def test_a_file_that_joins_the_others_and_tiny_validation_text_are_cautions(look
         ("고양이가 창가에서 잔다. Zoë schläft.", 0),
     ],
 )
-def test_a_budget_is_not_passed_in_silence_by_text_without_spaces(look, line, characters):
-    found, said = look(prose(100) + [line] * 20, prose(60, 1), "budget.max_corpus_words=5000")
-    assert found.train_unspaced == 20 * characters
-    assert ("budget.max_corpus_words=5000 do not hold" in said) == bool(characters)
+def test_text_without_spaces_is_found_and_counted_by_bytes(look, tmp_path, line, characters):
+    lines = prose(100) + [line] * 20
+    assert look(lines, prose(60, 1))[0].train_unspaced == 20 * characters
+    write_lines(file := tmp_path / "counted.txt", lines)
+    by_bytes, by_spaces = round(sum(len(each.encode()) + 1 for each in lines) / 5.43), len(" ".join(lines).split())
+    (source,) = load_corpus(CorpusSettings(train=file, valid=file), tmp_path).train
+    assert source.words == (by_bytes if characters else by_spaces)
 
 
 def test_prepare_lists_its_files_first_and_counts_words_too_long_for_morfessor(tmp_path):

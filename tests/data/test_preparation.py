@@ -105,7 +105,7 @@ def test_an_unusual_corpus_decodes_from_its_store_and_holds_no_special_id(tmp_pa
     tokenizer = load_tokenizer(prepared.tokenizer_folder)
     assert tokenizer.batch_decode(stored_lines(prepared.train)) == lines
     assert prepared.train.tokens.min() >= 5
-    assert prepared.train.sources[0].words == sum(len(line.split()) for line in lines)
+    assert TokenStore(prepared.train.folder).sources[0].words == sum(len(line.split()) for line in lines)
 
 
 @pytest.mark.parametrize("letters", ["ascii", "unicode"])

@@ -184,7 +184,7 @@ def test_a_faulty_file_is_refused_with_its_line(root, tmp_path, change, words):
 def test_a_title_is_skipped_and_one_label_in_two_spellings_gets_a_warning(tmp_path, capsys):
     rows = "".join(f"text {n},{'Bad.' if n == 4 else ['bad', 'good'][n % 2]}\n" for n in range(40))
     (tmp_path / "own.csv").write_text(f"My reviews\n\ntext,label\n{rows}")
-    assert len(read_task("own", {"all": tmp_path / "own.csv"}, ReadOptions(), OwnTable()).train.labels) == 32
+    assert len(read_task("own", {"all": [tmp_path / "own.csv"]}, ReadOptions(), OwnTable()).train.labels) == 32
     assert "'Bad.' and 'bad' are taken for different classes" in capsys.readouterr().err
 
 

@@ -329,7 +329,7 @@ def test_a_run_is_held_to_strict_small_unless_it_set_out_for_strict():
     assert choose_track(None, {"choices": {"data": "demo"}}, ["chck_200M"]) == "strict_small"
     assert choose_track(None, {"choices": {"data": "strict"}}, []) == choose_track(None, {}, ["chck_200M"]) == "strict"
     assert choose_track("strict-small", {}, ["chck_200M"]) == "strict_small"
-    assert [len(track.milestones) for track in official.TRACKS.values()] == [19, 28]
+    assert [len(track.milestones) for track in official.TRACKS.values()] == [19, 28, 28]
 
 
 def test_the_real_sets_have_the_counts_that_are_held_for_official(real_data, tmp_path):
@@ -338,3 +338,14 @@ def test_the_real_sets_have_the_counts_that_are_held_for_official(real_data, tmp
     )
     assert found.tasks.keys() == {"blimp_fast", "supplement_fast", "entity_tracking_fast", "reading", "aoa"}
     assert found.short == {}
+
+
+def test_no_baseline_of_other_items_stands_beside_entity_tracking_and_the_address_is_given(submitted):
+    assert "21.07" not in submitted[2] and "65.08" in submitted[2]
+    assert "huggingface.co/spaces/BabyLM-community/BabyLM-Leaderboard-2026" in submitted[2]
+
+
+def test_the_advice_on_absent_sets_has_every_step_of_the_challenges_readme():
+    advice = " ".join(sets.Sets({}, [], []).findings(keep_short=False))
+    steps = ["strict/", "scripts.download_evals", "punkt_tab", "-m evaluation_pipeline.ewok.dl_and_filter"]
+    assert all(step in advice for step in [*steps, "global_piqa/dl.py", "fast_eval/ewok_fast.zip"])

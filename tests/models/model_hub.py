@@ -22,10 +22,23 @@ class ModelHub(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(404, {"error": "Not found"})
+        match = re.fullmatch("/api/models/([^/]+/[^/]+)/(refs|tree/([^/]+))", unquote(urlsplit(self.path).path))
+        if not match:
+            return self._send(404, {"error": "Not found"})
+        branches = self.server.repositories[match[1]]
+        if match[3]:
+            return self._send(
+                200, [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in branches[match[3]]]
+            )
+        references = [{"name": name, "ref": f"refs/heads/{name}", "targetCommit": "0" * 40} for name in branches]
+        return self._send(200, {"branches": references, "tags": [], "converts": []})
 
     def do_PUT(self):
-        self.server.large_files[self.path.rpartition("/")[2]] = self._body()
+        if match := re.fullmatch("/api/models/(.+)/settings", self.path):
+            request = json.loads(self._body())
+            self.server.private[match[1]] = request.get("visibility") == "private" or request.get("private", False)
+        else:
+            self.server.large_files[self.path.rpartition("/")[2]] = self._body()
         self._send(200, {})
 
     def do_POST(self):
@@ -61,6 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
             file = line["value"]
             if line["key"] == "file":
                 branches[branch][file["path"]] = base64.b64decode(file["content"])
+            elif line["key"] == "deletedFile":
+                del branches[branch][file["path"]]
             elif line["key"] == "lfsFile":
                 branches[branch][file["path"]] = hub.large_files[file["oid"]]
         return self._send(200, {"commitOid": "0" * 40, "commitUrl": f"{hub.endpoint}/{name}/commit/{'0' * 40}"})

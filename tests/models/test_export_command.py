@@ -3,12 +3,14 @@ import shutil
 
 import pytest
 import torch
+from huggingface_hub import ModelCard
 
 from babylm import load_config
 from babylm.errors import UserError
 from babylm.export import export
 from babylm.models.export import blueprint
 from babylm.models.loading import load_model
+from babylm.models.stages import SKETCH_FILE
 from babylm.training.checkpoint import SafeCheckpointIO
 from tests.commands import call
 from tests.models.helpers import exported, small_model
@@ -40,7 +42,7 @@ def hub(monkeypatch):
 
 
 def files(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != SKETCH_FILE}
 
 
 def test_the_command_turns_a_run_into_a_folder_with_its_weights_and_scores(finished, tmp_path, prepared):
@@ -96,6 +98,26 @@ def test_a_broken_upload_mislabels_nothing_and_the_same_command_completes_it(fin
     export(finished, tmp_path / "out", "team/model")
     assert hub.repositories["team/model"]["chck_2M"] == files(finished / "milestones/chck_2M")
     assert hub.repositories["team/model"]["main"]["README.md"] == b"An edited card."
+
+
+def test_an_upload_makes_a_private_repository_public_and_removes_an_earlier_models_lexicon(finished, tmp_path, hub):
+    hub.repositories["team/model"], hub.private["team/model"] = {"main": {"morfessor.json": b"", "mine.md": b""}}, True
+    export(finished, tmp_path / "out", "team/model", private=False)
+    assert hub.private == {"team/model": False}
+    assert hub.repositories["team/model"]["main"] == files(tmp_path / "out") | {"mine.md": b""}
+
+
+def test_a_repository_with_another_runs_further_milestones_is_left_as_it_is(finished, tmp_path, hub):
+    hub.repositories["team/model"] = {"main": {}, "chck_30M": {"config.json": b"theirs"}}
+    with pytest.raises(UserError, match="chck_30M of another run"):
+        export(finished, tmp_path / "out", "team/model")
+    assert hub.repositories["team/model"] == {"main": {}, "chck_30M": {"config.json": b"theirs"}}
+
+
+@pytest.mark.parametrize("given, written", [("null", "unknown"), ("mit", "mit")])
+def test_the_card_has_a_license(finished, tmp_path, given, written):
+    export(load_config("export", [f"checkpoint={finished}", f"output_dir={tmp_path / 'out'}", f"license={given}"]))
+    assert ModelCard.load(tmp_path / "out/README.md").data.license == written
 
 
 def test_a_wrong_token_or_name_gets_its_remedy(finished, tmp_path, hub, monkeypatch):

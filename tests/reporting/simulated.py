@@ -21,6 +21,7 @@ SUMMARY = {
     "steps": 20,
     "words_seen": 2000,
     "text_fingerprint": "text",
+    "valid_is_sampled": False,
     "tokenizer_fingerprint": "tokens",
     "evaluation": {"demo": {"folder": "pairs", "fingerprint": "pairs", "backend": "mlm"}},
 }

@@ -164,7 +164,12 @@ MORE = {"data.max_words": 5}
         (MORE, {"tokenizer_fingerprint": "other"}, ["valid/masked_loss", "train/loss"], "their tokenizer"),
         (MORE, {"text_fingerprint": "other"}, METRICS[1:], "their data"),
         ({"eval_data": "full"}, OTHER_SET, ["eval/demo"], None),
-        (MORE, {"evaluation": {"demo": {"fingerprint": "pairs", "backend": "rtd"}}}, [], "scorers: mlm, rtd"),
+        (
+            MORE,
+            {"evaluation": {"demo": {"fingerprint": "pairs", "backend": "rtd"}}},
+            ["eval/demo"],
+            "scorers: mlm, rtd",
+        ),
         (MORE, {"steps": 21}, [], "budget: from 20 to 21 steps"),
         (MORE, {"words_seen": 4000}, [], "budget: from 2,000 to 4,000 words"),
         (MORE, {"warnings": ["masking has no effect"]}, [], "2 runs: masking has no effect"),

@@ -14,6 +14,7 @@ from babylm.errors import UserError
 from babylm.evaluate import evaluate
 from babylm.report import report
 from babylm.reporting import figures, statistics
+from babylm.reporting.comparability import obstacle
 from babylm.reporting.comparison import compare
 from babylm.reporting.headline import headlines
 from babylm.reporting.paper_table import paper_table
@@ -150,9 +151,9 @@ def test_a_teacher_for_each_seed_is_one_setting_and_teachers_for_all_seeds_are_o
 
 
 @pytest.mark.parametrize(("tokens", "sampled"), [(1500, True), (99_999, False)])
-def test_tokenizers_that_read_different_samples_of_the_validation_text_get_a_warning(lab, tokens, sampled):
+def test_tokenizers_are_compared_on_one_sample_of_the_validation_text(lab, tokens, sampled):
     runs = [
         simulated(1, lab.data(f"tokenizer={kind}", f"validation.max_tokens={tokens}").facts(), {"note": kind})
         for kind in ("bpe", "char")
     ]
-    assert any("another sample" in warning for warning in compare(runs).warnings) == sampled
+    assert runs[0].summary["valid_is_sampled"] == sampled and obstacle("valid/bits_per_byte", *runs) is None

@@ -166,7 +166,7 @@ def test_bad_data_is_named_before_a_run_starts(toy, tmp_path):
 @pytest.mark.slow
 def test_without_the_extra_the_commands_say_what_to_install(tmp_path, arguments):
     write_lines(tmp_path / "jiwer.py", ["raise ModuleNotFoundError('jiwer')"])
-    run(*arguments, cwd=tmp_path).refused("jiwer", "babylm[speech]")
+    run(*arguments, cwd=tmp_path).refused("jiwer", "pip install jiwer")
 
 
 @pytest.mark.slow
@@ -203,3 +203,7 @@ def test_two_processes_train_on_both_kinds_of_batch_as_one_process_does(toy, tmp
     for name in ("train/loss", "valid/loss", "valid/wer"):
         assert metrics(two, name) == pytest.approx(metrics(one, name), rel=1e-4)
     torch.testing.assert_close(weights(two), weights(one), atol=1e-4, rtol=0)
+
+
+def test_a_run_of_two_steps_has_not_diverged(toy, tmp_path):
+    assert "diverged" not in call(TRAIN, *joint(toy, "trainer.max_steps=2"), cwd=tmp_path).succeeded().output

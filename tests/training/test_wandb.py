@@ -80,10 +80,17 @@ def test_each_job_of_a_sweep_is_a_run_of_its_group_with_config_curves_weights_an
     assert min(weights["hardest"]) > min(weights["easiest"]) and table["columns"][1] == "token"
 
 
+class Obstruct(lightning.Callback):
+    """Makes the first attempt fail after its last checkpoint."""
+
+    def on_train_end(self, *_):
+        if "OBSTRUCT" in os.environ:
+            os.mkdir(os.environ["OBSTRUCT"])
+
+
 def test_a_resumed_run_continues_the_same_wandb_run(lab, tmp_path):
-    (tmp_path / "report.html").mkdir()  # so that the first attempt fails after its last checkpoint
-    settings = ["logger=wandb", f"run_dir={tmp_path}"]
-    lab.run(*settings).refused("report.html")
+    settings = ["logger=wandb", f"run_dir={tmp_path}", f"+callbacks.obstruct._target_={__name__}.Obstruct"]
+    lab.run(*settings, env={"OBSTRUCT": str(tmp_path / "report.html")}).refused("report.html")
     (tmp_path / "report.html").rmdir()
     lab.run(*settings).succeeded()
     first, second = logged(tmp_path)

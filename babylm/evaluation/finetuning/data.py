@@ -1,24 +1,28 @@
 """Reads classification tasks: the challenge's (Super)GLUE files, and a user's own tables."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from string import Formatter
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from babylm.cache import fingerprint
 from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
 from babylm.corpus.records import read_records
+from babylm.corpus.sifting import listed
 from babylm.corpus.unusable import UnusableRows
 from babylm.errors import require
 from babylm.evaluation.formats import file_stem, is_item_file
 
-Metric = Literal["accuracy", "f1"]
+Metric = Literal["accuracy", "f1", "matthews", "pearson", "spearman"]
+OF_NUMBERS = ("pearson", "spearman")
 
 
 class Glue(NamedTuple):
@@ -42,18 +46,24 @@ GLUE = {
     "qqp": Glue("{question1}", "{question2}", 10000, 20215, "f1"),
     "mnli": Glue("{premise}", "{hypothesis}", 10000, 4908, classes=3),
 }
-_PART = re.compile(r"(?:(.+)[._-])?(train|valid|validation|val|dev|test)", re.IGNORECASE)
+# The Hub numbers the files of a part, as in train-00000-of-00002.
+_PART = re.compile(r"(?:(.+)[._-])?(train|valid|validation|val|dev|test)(-\d+-of-\d+(?:-[0-9a-f]+)?)?", re.IGNORECASE)
 _TEXT_COLUMNS = (
     *(("sentence1", "sentence2"), ("text1", "text2"), ("text_a", "text_b"), ("text", "text_pair")),
-    *(("premise", "hypothesis"), ("text",), ("sentence",)),
+    *(("premise", "hypothesis"), ("question1", "question2"), ("question", "sentence"), ("question", "passage")),
+    *(("question", "answer"), ("question", "text"), ("text",), ("sentence",)),
 )
+_OF_TEXT = {"title", "context", "prompt", "query", "word", "target", *(name for own in _TEXT_COLUMNS for name in own)}
+_USUAL_METRICS: dict[str, Metric] = {"cola": "matthews", "stsb": "pearson", "sts-b": "pearson"}
+_ROWS_TO_LOOK_AT = 200
 
 
 @dataclass(frozen=True)
 class Split:
     # One text or two in each row.
     texts: list[tuple[str, ...]]
-    labels: list[int]
+    # The numbers of classes, or the values of a regression.
+    labels: list[Any]
 
     @cached_property
     def characters(self) -> int:
@@ -65,10 +75,11 @@ class Classification:
     kind: ClassVar[str] = "finetuning"
     name: str
     folder: str
+    # Empty for a regression.
     classes: list[str]
     metric: Metric
     train: Split
-    # Chooses the epoch, and without `test` also gives the score.
+    # Without `test` it gives the score.
     valid: Split
     test: Split | None = None
     official: Glue | None = None
@@ -76,6 +87,11 @@ class Classification:
     @property
     def scored(self) -> Split:
         return self.test or self.valid
+
+    @property
+    def takes_last_epoch(self) -> bool:
+        """Only the challenge's rule chooses the best epoch on the rows that are scored."""
+        return not (self.test or self.official)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -96,8 +112,9 @@ class Classification:
 
     def __str__(self) -> str:
         sizes = {"training": self.train, "validation": self.valid, "test": self.test}
-        listed = ", ".join(f"{len(split.labels):,} {name}" for name, split in sizes.items() if split)
-        return f"{self.name} in {self.folder} ({listed} rows; {len(self.classes)} classes)"
+        rows = ", ".join(f"{len(split.labels):,} {name}" for name, split in sizes.items() if split)
+        kind = f"{len(self.classes)} classes" if self.classes else "a regression"
+        return f"{self.name} in {self.folder} ({rows} rows; {kind}; {self.metric})"
 
 
 @dataclass(frozen=True)
@@ -106,20 +123,23 @@ class OwnTable:
 
     text_columns: Sequence[str] | None = None
     label_column: str = "label"
-    metric: Metric = "accuracy"
+    metric: Metric | None = None
 
 
-def find_files(root: Path) -> dict[str, dict[str, Path]]:
+def find_files(root: Path) -> dict[str, dict[str, list[Path]]]:
     """For each task under `root`, its train, valid and test files. A single table is under "all"."""
     if not root.is_dir():
-        return {file_stem(root): {"all": root}}
-    tasks: dict[str, dict[str, Path]] = defaultdict(dict)
+        return {file_stem(root): {"all": [root]}}
+    tasks: dict[str, dict[str, list[Path]]] = defaultdict(dict)
     for file in _tables(root, set()):
         if match := _PART.fullmatch(file_stem(file)):
-            name, part = match[1] or file.resolve().parent.name, match[2].lower()
+            folder, part = Path(os.path.abspath(file)).parent, match[2].lower()
+            name = match[1] or (folder.parent if match[3] and folder.name == "data" else folder).name
             part = part if part in ("train", "test") else "valid"
-            other = tasks[name].setdefault(part, file)
-            require(other == file, f"{other} and {file} would both be the {part} rows of {name}. Keep one.")
+            for other in (found := tasks[name].setdefault(part, []))[:1]:
+                are_shards = match[3] and other.parent == file.parent and other.name.startswith(f"{match[2]}-")
+                require(are_shards, f"{other} and {file} would both be the {part} rows of {name}. Keep one.")
+            found.append(file)
     return {name: tasks[name] for name in [*GLUE, *sorted(tasks)] if name in tasks}
 
 
@@ -132,8 +152,8 @@ def _tables(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _tables(entry, seen)
 
 
-def read_task(name: str, files: dict[str, Path], options: ReadOptions, own: OwnTable) -> Classification:
-    some = next(iter(files.values()))
+def read_task(name: str, files: dict[str, list[Path]], options: ReadOptions, own: OwnTable) -> Classification:
+    some = next(iter(files.values()))[0]
     if name in GLUE and "all" not in files:
         for part in ("train", "valid"):
             require(part in files, f"{some.parent} has {some.name}, but no {name}.{part}.jsonl. Add it.")
@@ -149,19 +169,20 @@ def _label(cell: object) -> str:
     return "" if cell is None or cell != cell else re.sub(r"^(-?\d+)\.0$", r"\1", str(cell).strip())
 
 
-def _read_glue(path: Path, glue: Glue, classes: list[str], options: ReadOptions) -> Split:
-    fields = [name for _, name, *_ in Formatter().parse(glue.first + glue.second) if name]
-    unusable, split = UnusableRows(path), Split([], [])
-    for line, row in read_records(path, [*fields, "label"], options, unusable=unusable):
-        if (label := _label(row["label"])) not in classes:
-            unusable.add(line, f": label is {label[:20] or 'empty'}, and must be one of {', '.join(classes)}.")
-        elif odd := [name for name in fields if not isinstance(row[name], str)]:
-            unusable.add(line, f": {odd[0]} must be text.")
-        else:
-            split.texts.append((glue.first.format_map(row), glue.second.format_map(row)))
-            split.labels.append(int(label))
-    unusable.refuse()
-    require(split.labels, f"{path} holds no rows.")
+def _read_glue(paths: list[Path], glue: Glue, classes: list[str], options: ReadOptions) -> Split:
+    fields, split = [name for _, name, *_ in Formatter().parse(glue.first + glue.second) if name], Split([], [])
+    for path in paths:
+        unusable = UnusableRows(path)
+        for line, row in read_records(path, [*fields, "label"], options, unusable=unusable):
+            if (label := _label(row["label"])) not in classes:
+                unusable.add(line, f": label is {label[:20] or 'empty'}, and must be one of {', '.join(classes)}.")
+            elif odd := [name for name in fields if not isinstance(row[name], str)]:
+                unusable.add(line, f": {odd[0]} must be text.")
+            else:
+                split.texts.append((glue.first.format_map(row), glue.second.format_map(row)))
+                split.labels.append(int(label))
+        unusable.refuse()
+    require(split.labels, f"{paths[0]} holds no rows.")
     return split
 
 
@@ -184,35 +205,76 @@ def _own_rows(path: Path, columns: Sequence[str], label_column: str, options: Re
     return rows
 
 
-def _text_columns(path: Path, label_column: str, options: ReadOptions) -> Sequence[str]:
+def _text_columns(path: Path, own: OwnTable, options: ReadOptions) -> Sequence[str]:
+    """Those that the user names, or else the usual ones, unless another column holds text too."""
     # With a column to look for, the reader finds the header below a title.
-    _, first = next(read_records(path, [label_column], options), (0, {}))
-    require(first, f"{path} holds no rows.")
-    names = {str(name).strip().lower() for name in first}
-    found = next((columns for columns in _TEXT_COLUMNS if names.issuperset(columns)), ())
-    require(found, f"{path} has no column text. Name one or two of {', '.join(first)} in text_columns=[...].")
+    rows = [row for _, row in islice(read_records(path, [own.label_column], options), _ROWS_TO_LOOK_AT)]
+    require(rows, f"{path} holds no rows.")
+    names = {str(name).strip().lower(): name for name in rows[0] if name != own.label_column}
+    found = own.text_columns or next((columns for columns in _TEXT_COLUMNS if names.keys() >= set(columns)), ())
+    require(found, f"{path} has no column text. Name one or two of {', '.join(rows[0])} in text_columns=[...].")
+    require(len(found) <= 2, f"text_columns=[{','.join(found)}]: a row has one text or two.")
+    unused = [name for key, name in names.items() if key not in map(str.lower, found)]
+    for name in () if own.text_columns else unused:
+        cells = [cell for row in rows if isinstance(cell := row.get(name), str) and _number(cell) is None]
+        is_prose = sum(len(cell.split()) > 2 for cell in cells) > len(rows) / 2
+        require(
+            len(set(cells)) < 2 or not (is_prose or name.lower() in _OF_TEXT),
+            f"{path}: the column {name} holds text too, and would not be read. Say which columns the model gets, as "
+            f"in text_columns=[{name},{found[-1]}] or text_columns=[{','.join(found)}].",
+        )
+    rest = f" Not read: {listed(unused)}." if unused else ""
+    note(
+        f"{path}: the text is {' and '.join(found)} (text_columns), the label {own.label_column} (label_column).{rest}"
+    )
     return found
 
 
-def _read_own(name: str, files: dict[str, Path], options: ReadOptions, own: OwnTable) -> Classification:
-    source = files.get("all") or files["train"]
-    columns = own.text_columns or _text_columns(source, own.label_column, options)
-    require(len(columns) <= 2, f"text_columns=[{','.join(columns)}]: a row has one text or two.")
-    rows = {part: _own_rows(path, columns, own.label_column, options) for part, path in files.items()}
-    held_out = ["valid", "test"] if "all" in rows else [] if "valid" in rows else ["valid"]
-    rows["train"] = rows.pop("all", []) or rows["train"]
-    classes = sorted({row.label for row in rows["train"]}, key=lambda label: (len(label) * label.isdigit(), label))
-    require(len(classes) > 1, f"{source}: every {own.label_column} is {classes[0]}, so there is nothing to learn.")
+def _number(label: str) -> float | None:
+    is_number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", label.strip())
+    return float(label.replace(",", ".")) if is_number else None
+
+
+def _metric(name: str, rows: list[_Row], own: OwnTable) -> Metric:
+    """Labels that are all numbers, and not all whole ones, are no classes."""
+    numbers = [_number(row.label) for row in rows]
+    are_measures = None not in numbers and any(number % 1 for number in numbers if number)
+    return own.metric or _USUAL_METRICS.get(name.lower()) or ("pearson" if are_measures else "accuracy")
+
+
+def _classes(source: Path, rows: list[_Row], label_column: str, metric: Metric) -> list[str]:
+    classes = sorted({row.label for row in rows}, key=lambda label: (len(label) * label.isdigit(), label))
+    require(len(classes) > 1, f"{source}: every {label_column} is {classes[0]}, so there is nothing to learn.")
+    if metric in OF_NUMBERS:
+        return []
     require(
-        len(classes) <= len(rows["train"]) / 2,
-        f"{source}: {own.label_column} has {len(classes):,} values in {len(rows['train']):,} rows, so it is no class.",
+        len(classes) <= len(rows) / 2,
+        f"{source}: {label_column} has {len(classes):,} values in {len(rows):,} rows, so it is no class. "
+        "For a regression, set metric=pearson.",
     )
     spellings = defaultdict(list)
     for label in classes:
         spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
     for alike in (labels for labels in spellings.values() if len(labels) > 1):
         caution(f"{source}: {' and '.join(map(repr, alike))} are taken for different classes. Spell each one way.")
-    require(own.metric != "f1" or len(classes) == 2, f"metric=f1 needs two classes, and {source} has {len(classes)}.")
+    require(metric != "f1" or len(classes) == 2, f"metric=f1 needs two classes, and {source} has {len(classes)}.")
+    return classes
+
+
+def _read_own(name: str, files: dict[str, list[Path]], options: ReadOptions, own: OwnTable) -> Classification:
+    source = (files.get("all") or files["train"])[0]
+    columns = _text_columns(source, own, options)
+    rows = {
+        part: [row for path in paths for row in _own_rows(path, columns, own.label_column, options)]
+        for part, paths in files.items()
+    }
+    if {row.label for row in rows.get("test", ())} == {"-1"}:
+        note(f"{files['test'][0]} is not scored: its labels are all -1, as where a data set keeps them secret.")
+        del rows["test"]
+    held_out = ["valid", "test"] if "all" in rows else [] if "valid" in rows else ["valid"]
+    rows["train"] = rows.pop("all", []) or rows["train"]
+    metric = _metric(name, rows["train"], own)
+    classes = _classes(source, rows["train"], own.label_column, metric)
     if held_out:
         # By their text, so that equal rows stay together and the order of the file does not matter.
         texts = sorted({row.texts for row in rows["train"]}, key=fingerprint)
@@ -224,15 +286,18 @@ def _read_own(name: str, files: dict[str, Path], options: ReadOptions, own: OwnT
     for part, members in rows.items():
         unusable = UnusableRows(members[0].path)
         for row in members:
-            if row.label not in classes:
-                listed = ", ".join(label[:20] for label in classes[:20])
-                unusable.add(row.line, f": {own.label_column} is {row.label[:20]}, but training has only {listed}.")
+            if not classes and _number(row.label) is None:
+                unusable.add(row.line, f": {own.label_column} is {row.label[:20]}, and metric={metric} needs a number.")
+            elif classes and row.label not in classes:
+                known = ", ".join(label[:20] for label in classes[:20])
+                unusable.add(row.line, f": {own.label_column} is {row.label[:20]}, but training has only {known}.")
         unusable.refuse()
         if part != "train" and (seen := sum(row.texts in trained for row in members)):
             caution(f"{members[0].path}: {seen:,} of {len(members):,} rows are also training rows.")
+    value = classes.index if classes else _number
     splits = {
-        part: Split([row.texts for row in members], [classes.index(row.label) for row in members])
+        part: Split([row.texts for row in members], [value(row.label) for row in members])
         for part, members in rows.items()
     }
     folder = source.name if "all" in files else source.resolve().parent.name
-    return Classification(name, folder, classes, own.metric, splits["train"], splits["valid"], splits.get("test"))
+    return Classification(name, folder, classes, metric, splits["train"], splits["valid"], splits.get("test"))

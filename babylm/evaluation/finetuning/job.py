@@ -1,6 +1,6 @@
 """The finetune command's work: from a model's path to a folder of results."""
 
-from dataclasses import replace
+import glob
 from pathlib import Path
 from typing import Literal
 
@@ -9,18 +9,19 @@ from pydantic import PositiveInt
 from babylm.cache import cache_root
 from babylm.console import caution, cautions, note
 from babylm.corpus.reading import ReadOptions
+from babylm.devices import pick_devices
 from babylm.errors import require
-from babylm.evaluation.devices import pick_devices
 from babylm.evaluation.download import download_glue
 from babylm.evaluation.finetuning.data import GLUE, Metric, OwnTable, find_files, read_task
 from babylm.evaluation.finetuning.outcome import FineTuning
 from babylm.evaluation.finetuning.recipe import Recipe
 from babylm.evaluation.ledger import Ledger
-from babylm.evaluation.output import checked_folder, new_folder
+from babylm.evaluation.output import results_folder
 from babylm.evaluation.record import record
 from babylm.evaluation.scheduling import work_through
 from babylm.evaluation.subject import locate
 from babylm.evaluation.work import Bench, Piece
+from babylm.files import require_writable
 
 
 def run_finetuning(
@@ -36,7 +37,7 @@ def run_finetuning(
     batch_tokens: PositiveInt | None = None,
     text_columns: list[str] | str | None = None,
     label_column: str = "label",
-    metric: Metric = "accuracy",
+    metric: Metric | None = None,
     eval_encoding: str | None = None,
     eval_tsv_quotes: Literal["csv", "text"] | None = None,
     eval_revision: str | None = None,
@@ -45,7 +46,7 @@ def run_finetuning(
 ) -> FineTuning:
     """The arguments are the keys of conf/finetune.yaml. A sweep may be run again in its folders."""
     location = locate(model_path, revision)
-    folder = Path(output_dir or "").expanduser() if in_sweep else checked_folder(output_dir, "finetune")
+    require_writable(Path(output_dir or "outputs").expanduser(), "output_dir")
     if eval_data == "babylm":
         root = download_glue(cache_root(cache_dir), eval_revision)
     else:
@@ -63,7 +64,7 @@ def run_finetuning(
     own = OwnTable([text_columns] if isinstance(text_columns, str) else text_columns, label_column, metric)
     chosen = [read_task(name, files[name], options, own) for name in names]
     require(
-        own == OwnTable() or not all(task.official for task in chosen),
+        own in (OwnTable(), OwnTable(metric="accuracy")) or not all(task.official for task in chosen),
         "text_columns, label_column and metric are for your own tables. The GLUE tasks have theirs.",
     )
     for task in chosen:
@@ -74,12 +75,14 @@ def run_finetuning(
     if tasks is None and 0 < len(absent := [name for name in GLUE if name not in files]) < len(GLUE):
         caution(f"eval_data lacks {', '.join(absent)}, so there is no score for glue.")
 
-    places = pick_devices(devices)
-    ledger = Ledger.of(location, cache_root(cache_dir) / "scores")
-    bench = Bench(places[0], trust_remote_code, batch_tokens)
-    done = work_through([Piece(location, task, recipe) for task in chosen], ledger, bench, places)
-    outcome = FineTuning(recipe, list(zip(chosen, done.values(), strict=True)))
-    folder = folder or new_folder("finetune", location.name)
-    outcome.write(folder, location.name, location.revision, cautions())
+    tables = [glob.escape(f"{task.name}.predictions.csv") for task in chosen]
+    with results_folder(output_dir, "finetune", location, *tables, repeatable=in_sweep) as folder:
+        places = pick_devices(devices)
+        ledger = Ledger.of(location, cache_root(cache_dir) / "scores")
+        bench = Bench(places[0], trust_remote_code, batch_tokens)
+        done = work_through([Piece(location, task, recipe) for task in chosen], ledger, bench, places)
+        outcome = FineTuning(recipe, list(zip(chosen, done.values(), strict=True)), folder.path)
+        with folder.writing() as draft:
+            outcome.write(draft, location.name, location.revision, cautions())
     record(location, outcome.figures)
-    return replace(outcome, folder=folder)
+    return outcome

@@ -69,11 +69,13 @@ class FineTuning:
             if not task.official:
                 rows = zip(task.scored.texts, task.scored.labels, result["predictions"], strict=True)
                 header = [*("text", "text_pair")[: len(task.scored.texts[0])], "label", "predicted"]
-                cells = ([*texts, task.classes[label], task.classes[predicted]] for texts, label, predicted in rows)
+                cells = ([*texts, *(task.classes[x] if task.classes else x for x in pair)] for texts, *pair in rows)
                 write_text(folder / f"{task.name}.predictions.csv", as_csv(header, cells))
         about = {"format_version": _FORMAT_VERSION, "model": model_name, "revision": revision, "warnings": warnings}
         write_json(folder / "details.json", about | {"recipe": asdict(self.recipe), "tasks": self.details})
         write_json(folder / "scores.json", self.scores)
 
     def _measure(self, task: Classification) -> str:
-        return fingerprint(task.fingerprint, self.recipe.for_task(task) | {"seed": None})
+        return fingerprint(
+            task.fingerprint, self.recipe.for_task(task) | {"seed": None}, *["last epoch"] * task.takes_last_epoch
+        )

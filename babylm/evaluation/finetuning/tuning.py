@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
@@ -29,16 +30,27 @@ def batches(rows: int, size: int, seed: int, epoch: int) -> list[list[int]]:
     return generator(seed, "fine-tuning", epoch).permutation(rows)[: rows // size * size].reshape(-1, size).tolist()
 
 
-def score(metric: Metric, predicted: Sequence[int], labels: Sequence[int]) -> float:
-    """In percent. F1 is that of class 1."""
+def score(metric: Metric, predicted: Sequence[Any], labels: Sequence[Any]) -> float:
+    """In percent. F1 is that of class 1, and a correlation with a constant is 0."""
     pairs = list(zip(predicted, labels, strict=True))
     if metric == "accuracy":
         return 100 * sum(one == other for one, other in pairs) / len(pairs)
-    return 200 * pairs.count((1, 1)) / max(1, list(predicted).count(1) + list(labels).count(1))
+    if metric == "f1":
+        return 200 * pairs.count((1, 1)) / max(1, list(predicted).count(1) + list(labels).count(1))
+    sides = np.array([predicted, labels], dtype=float)
+    if metric == "spearman":
+        from scipy.stats import rankdata
+
+        sides = rankdata(sides, axis=1)
+    # Matthews' correlation is Pearson's, of the classes as one-hot vectors.
+    vectors = sides[..., None] == np.unique(sides) if metric == "matthews" else sides[..., None]
+    one, other = vectors - vectors.mean(axis=1, keepdims=True)
+    is_constant = any(len(np.unique(side)) == 1 for side in sides)
+    return 0.0 if is_constant else float(100 * (one * other).sum() / np.sqrt((one**2).sum() * (other**2).sum()))
 
 
 def majority_score(task: Classification) -> float:
-    """Of always answering the commonest class of the scored rows; under F1, of always answering 1."""
+    """Of always answering the commonest label of the scored rows; under F1, of always answering 1."""
     labels = task.scored.labels
     answer = 1 if task.metric == "f1" else Counter(labels).most_common(1)[0][0]
     return score(task.metric, [answer] * len(labels), labels)
@@ -53,7 +65,7 @@ def fine_tune(
     trust_remote_code: bool = False,
     batch_tokens: int | None = None,
 ) -> dict[str, Any]:
-    """The best epoch's score and predictions, and each epoch's mean loss and validation score."""
+    """The chosen epoch's score and predictions, and each epoch's mean loss and validation score."""
     body, tokenizer = load_body(location, trust_remote_code=trust_remote_code)
     turn_dropout_off(tokenizer)
     limit = min(recipe.max_length, context_length(body) or recipe.max_length)
@@ -61,9 +73,18 @@ def fine_tune(
     train, valid, test = _encoded(tokenizer, body, task.name, splits, limit, recipe.max_length)
     pad_id = next((i for i in (tokenizer.pad_token_id, tokenizer.eos_token_id) if i is not None), 0)
     torch.manual_seed(recipe.seed)
-    model = Classifier(body, len(task.classes), pad_id, recipe).to(device)
+    model = Classifier(body, len(task.classes) or 1, pad_id, recipe).to(device)
     model.find_trimming(max(train, key=len), limit)
     pass_cost, most_tokens = _CPU_PASS if device.type == "cpu" else _GPU_PASS
+
+    labels = torch.tensor(task.train.labels)
+    # A regression learns standard scores, so that one learning rate suits any scale.
+    mean, spread = (0.0, 1.0) if task.classes else (float(labels.mean()), float(labels.std()) or 1.0)
+
+    def summed_loss(outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        if task.classes:
+            return F.cross_entropy(outputs, wanted, reduction="sum")
+        return F.mse_loss(outputs[:, 0], (wanted - mean) / spread, reduction="sum")
 
     def passes(rows: list[Row]) -> Iterator[tuple[list[int], torch.Tensor]]:
         width = max(map(len, rows))
@@ -74,19 +95,20 @@ def fine_tune(
             yield group, model([rows[index] for index in group], width)
 
     @torch.no_grad()
-    def predict(rows: list[Row]) -> list[int]:
+    def predict(rows: list[Row]) -> list[Any]:
         model.eval()
         # Where padding has no effect, any rows may share a pass.
         order = sorted(range(len(rows)), key=lambda index: len(rows[index]) if model.trimming == "yes" else 0)
-        found: dict[int, int] = {}
+        found: dict[int, Any] = {}
         for start in range(0, len(rows), recipe.valid_batch_size):
             members = order[start : start + recipe.valid_batch_size]
             for group, logits in passes([rows[index] for index in members]):
-                found |= dict(zip((members[index] for index in group), logits.argmax(dim=1).tolist(), strict=True))
+                answers = logits.argmax(dim=1) if task.classes else mean + spread * logits[:, 0]
+                found |= dict(zip((members[index] for index in group), answers.tolist(), strict=True))
         return [found[index] for index in range(len(rows))]
 
     epochs, size = (recipe.for_task(task)[name] for name in ("epochs", "batch_size"))
-    per_epoch, labels = len(train) // size, torch.tensor(task.train.labels)
+    per_epoch = len(train) // size
     optimizer = torch.optim.AdamW(
         model.parameters(), recipe.lr, recipe.betas, recipe.eps, recipe.weight_decay, fused=True
     )
@@ -101,7 +123,7 @@ def fine_tune(
             for step, batch in enumerate(steps, epoch * per_epoch):
                 optimizer.param_groups[0]["lr"] = recipe.lr * recipe.factor(step, epochs * per_epoch)
                 for group, logits in passes([train[index] for index in batch]):
-                    loss = F.cross_entropy(logits, labels[batch][group].to(device), reduction="sum") / size
+                    loss = summed_loss(logits, labels[batch][group].to(device)) / size
                     loss.backward()
                     total += loss.detach()
                 optimizer.step()
@@ -110,7 +132,7 @@ def fine_tune(
         require(math.isfinite(mean_loss), f"fine-tuning on {task.name} diverged in epoch {epoch + 1}. Lower lr.")
         predicted = predict(valid)
         reached = score(task.metric, predicted, task.valid.labels)
-        if reached > max(history["valid_scores"], default=-1):
+        if task.takes_last_epoch or reached > max(history["valid_scores"], default=-math.inf):
             best = {"epoch": epoch + 1, "predictions": predict(test) if test else predicted}
         history["losses"].append(mean_loss)
         history["valid_scores"].append(reached)

@@ -31,6 +31,7 @@ class Submission:
     folder: Path
     final: Results
     milestones: dict[str, Results]
+    milestone_backends: dict[str, str]
     aoa: AoaResult | None
     glue: FineTuning
     # The sets that are not whole, each with its fault.
@@ -55,7 +56,11 @@ class Submission:
 
     def milestone_figures(self, name: str) -> dict[str, Figure]:
         figures = with_means(self._figures(self.milestones[name]))
-        return {key: figure for key, figure in figures.items() if key not in (*AVERAGES, *PIQA)}
+        return {
+            key: replace(figure, backend=self.milestone_backends[name])
+            for key, figure in figures.items()
+            if key not in (*AVERAGES, *PIQA)
+        }
 
     def _figures(self, results: dict[str, Any]) -> dict[str, Figure]:
         figures: dict[str, Figure] = {}
@@ -103,9 +108,9 @@ class Submission:
         """A path would tell the leaderboard about this machine."""
         return self.location.name if isinstance(self.location.source, Path) else self.location.source
 
-    def write(self) -> None:
-        """All files but the page. scores.json comes last."""
-        root = self.folder / "results" / Path(self.location.name).stem
+    def write(self, folder: Path) -> None:
+        """All files but the page."""
+        root = folder / "results" / Path(self.location.name).stem
         for revision, results in {"main": self.final, **self.milestones}.items():
             zero_shot = root / revision / "zero_shot" / self.backend
             for result in results.values():
@@ -116,16 +121,14 @@ class Submission:
         if self.aoa:
             total = len(TRACKS[self.track].milestones)
             self.aoa.write_official(root / "main" / "zero_shot" / self.backend, self._model_name, total)
-            self.aoa.write(self.folder)
+            self.aoa.write(folder)
         self.glue.write_official(root / "main")
-        # A sweep's folders may be under version control, and this file holds EWoK.
-        write_text(self.folder / ".gitignore", "all_full_preds_and_fast_scores_*.json\n")
-        write_text(self.file, json.dumps(self.upload()))
+        write_text(folder / self.file.name, json.dumps(self.upload()))
         write_text(
-            self.folder / "items.jsonl", "".join(r.as_lines() for r in self.final.values() if isinstance(r, TaskResult))
+            folder / "items.jsonl", "".join(r.as_lines() for r in self.final.values() if isinstance(r, TaskResult))
         )
-        write_json(self.folder / "details.json", self._details())
-        write_json(self.folder / "scores.json", self.scores)
+        write_json(folder / "details.json", self._details())
+        write_json(folder / "scores.json", self.scores)
 
     def _details(self) -> dict[str, Any]:
         about = {"format_version": _FORMAT_VERSION, "model": self._model_name, "revision": self.location.revision}

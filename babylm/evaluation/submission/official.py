@@ -4,12 +4,18 @@ from typing import NamedTuple
 
 _SCORER = "github.com/babylm-org/babylm-eval"
 DATA_SET = "eval_data=babylm downloads it from huggingface.co/datasets/BabyLM-community/BabyLM-2026-Strict-Evals"
-_PIQA = f"evaluation_pipeline/global_piqa/dl.py of {_SCORER} fetches it"
+LEADERBOARD = "https://huggingface.co/spaces/BabyLM-community/BabyLM-Leaderboard-2026"
+_IN_CLONE, _THEN = f"in strict/ of a clone of {_SCORER}", "Then add strict/evaluation_data to eval_data=[...]"
+_PIQA = f"{_IN_CLONE}, run `python evaluation_pipeline/global_piqa/dl.py`. {_THEN}"
 _EWOK = (
-    "accept the terms at huggingface.co/datasets/ewok-core/ewok-core-1.0, "
-    f"and run evaluation_pipeline/ewok/dl_and_filter.py of {_SCORER}"
+    f"accept the terms at huggingface.co/datasets/ewok-core/ewok-core-1.0, and {_IN_CLONE}, run `python -m "
+    "scripts.download_evals`, `python -m nltk.downloader punkt_tab` and `python -m "
+    f"evaluation_pipeline.ewok.dl_and_filter`. {_THEN}"
 )
-_FAST_EWOK = f"unpack the data set's fast_eval/ewok_fast.zip with the password in the README of {_SCORER}"
+_FAST_EWOK = (
+    f"{_IN_CLONE}, run `python -m scripts.download_evals`, and unpack evaluation_data/fast_eval/ewok_fast.zip with the "
+    f"password in the README there. {_THEN}"
+)
 
 
 class Track(NamedTuple):
@@ -23,6 +29,7 @@ class Track(NamedTuple):
 
 
 TRACKS = {"strict_small": Track(10_000_000, 100_000_000), "strict": Track(100_000_000, 1_000_000_000)}
+TRACKS["multilingual"] = TRACKS["strict"]
 MOST_EPOCHS = 10
 
 
@@ -60,16 +67,17 @@ NLP = ("blimp", "supplement", "ewok", "entity_tracking", "comps", "global_piqa",
 HUMAN = ("reading", "aoa")
 AVERAGES = {"nlp_average": NLP, "human_average": HUMAN, "overall": NLP + HUMAN}
 
-# GPT-2 is from the scorer's README at commit 3d57ddc, which gives no other column. The entry is from the leaderboard.
+# GPT-2 is from the scorer's README at commit 3d57ddc. Its entity tracking there is left out: that was measured with
+# the items that have "nothing" in an option, which the challenge has since dropped. The entry is from the leaderboard.
 BASELINES = {
     "strict_small": {
-        "GPT-2 baseline": {"blimp": 65.08, "supplement": 57.25, "entity_tracking": 21.07, "comps": 51.81}
+        "GPT-2 baseline": {"blimp": 65.08, "supplement": 57.25, "comps": 51.81}
         | {"boolq": 65.87, "multirc": 64.52, "rte": 60.43, "mrpc": 83.49, "qqp": 60.86, "mnli": 49.80},
         "An entry of July 2026": dict(zip(NLP, (67.20, 56.01, 56.07, 28.45, 53.57, 39.67, 69.79), strict=True))
         | {"reading": 5.42, "aoa": 0.0, "nlp_average": 52.97, "human_average": 2.71, "overall": 41.80},
     },
     "strict": {
-        "GPT-2 baseline": {"blimp": 74.53, "supplement": 65.00, "entity_tracking": 23.58, "comps": 55.85}
+        "GPT-2 baseline": {"blimp": 74.53, "supplement": 65.00, "comps": 55.85}
         | {"boolq": 67.46, "multirc": 63.90, "rte": 56.83, "mrpc": 84.35, "qqp": 70.73, "mnli": 59.94},
     },
 }

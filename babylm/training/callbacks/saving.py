@@ -5,13 +5,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import lightning
 import torch
 import torch.distributed as distributed
 
-from babylm.console import note
+from babylm.console import as_argument, note
 from babylm.errors import require
 from babylm.training.run_folder import RunFolder
 from babylm.training.settings import Interval
@@ -27,6 +28,11 @@ def handle_stop_signals(handler: Callable[[int, Any], None]) -> None:
         under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
         if not under_nohup:
             signal.signal(number, handler)
+
+
+def precedence(number: int) -> tuple[bool, int]:
+    """SLURM may send SIGTERM beside its notice, but only the notice gets the job queued again."""
+    return bool(number) and signal.Signals(number).name.startswith("SIGUSR"), number
 
 
 class Pause(BaseException):
@@ -62,7 +68,7 @@ class SavingCallback(lightning.Callback):
         handle_stop_signals(self._remember)
 
     def _remember(self, number: int, _frame: Any) -> None:
-        self._signal = number
+        self._signal = max(self._signal, number, key=precedence)
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C stops at once
 
@@ -75,10 +81,12 @@ class SavingCallback(lightning.Callback):
         self._save(trainer, module, due=True, is_late=False)
 
     def _save(self, trainer: lightning.Trainer, module: Any, due: bool, is_late: bool) -> None:
-        reasons = torch.tensor([int(self._signal), is_late])
+        # A flag for each signal, so that all ranks hear of all.
+        reasons = torch.tensor([is_late, *(self._signal == each for each in STOP_SIGNALS)], dtype=torch.int64)
         if self._host_group is not None:
             distributed.all_reduce(reasons, distributed.ReduceOp.MAX, group=self._host_group)
-        number, is_late = reasons.tolist()
+        is_late, *heard = reasons.tolist()
+        number = int(max([0, *compress(STOP_SIGNALS, heard)], key=precedence))
         if due or number or is_late:
             module.check_health()
             with module.stopwatch.paused():
@@ -88,9 +96,10 @@ class SavingCallback(lightning.Callback):
         if number or is_late:
             note(
                 f"Stopped by {signal.Signals(number).name if number else 'trainer.max_time'} and saved at step "
-                f"{trainer.global_step}. To continue, run the same command with run_dir={self._folder.path}"
+                f"{trainer.global_step}. To continue, run the same command with "
+                f"{as_argument('run_dir', self._folder.path)}"
             )
-            raise Pause(number)
+            raise Pause(max(number, self._signal, key=precedence))  # the notice may have come while saving
 
     def state_dict(self) -> dict[str, Any]:
         return {"data_fingerprint": self._data_fingerprint}

@@ -1,5 +1,5 @@
 # @package _global_
-# A search for the learning rate. It needs the extra: pip install 'babylm[optuna]'
+# A search for the learning rate. It needs the extra: pip install -e '.[optuna]' in babylm's checkout
 defaults:
   - override /objective: clm
   - override /hydra/sweeper: optuna
