@@ -61,6 +61,20 @@ def test_measures_are_a_regression_unless_the_metric_says_otherwise(tmp_path, op
     assert len(task(path, metric="accuracy").classes) == 4
 
 
+@pytest.mark.parametrize("labels", [[0, 1], [0.5, 1.5]])
+@pytest.mark.parametrize("stray", ["n/a", "NaN", "#DIV/0!"])
+def test_a_missing_value_among_numbers_is_no_class(tmp_path, labels, stray):
+    with pytest.raises(UserError, match=f"line 81: label is {stray}"):
+        task(written(tmp_path / "a.csv", ROWS.assign(label=[*(labels * 40)[:-1], stray])))
+
+
+def test_half_a_pair_is_refused_unless_the_columns_are_named(tmp_path):
+    path = written(tmp_path / "a.csv", ROWS.rename(columns={"sentence": "sentence1"}).assign(sentence2=[*"a" * 79, ""]))
+    with pytest.raises(UserError, match="line 81: sentence2 is empty"):
+        task(path)
+    assert task(path, text_columns=["sentence1", "sentence2"]).classes == ["0", "1"]
+
+
 def test_a_regression_learns_its_scale_and_is_scored_by_correlation(tmp_path):
     rows = pd.DataFrame(
         [(f"{n} {'abcd'[n % 4]}", 300.5 + 100 * (n % 4)) for n in range(200)], columns=["text", "label"]

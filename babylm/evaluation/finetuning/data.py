@@ -55,6 +55,7 @@ _TEXT_COLUMNS = (
 )
 _OF_TEXT = {"title", "context", "prompt", "query", "word", "target", *(name for own in _TEXT_COLUMNS for name in own)}
 _USUAL_METRICS: dict[str, Metric] = {"cola": "matthews", "stsb": "pearson", "sts-b": "pearson"}
+_NO_VALUE = re.compile(r"#\S+|n/?a|nan|null|-?inf(inity)?", re.IGNORECASE)
 _ROWS_TO_LOOK_AT = 200
 
 
@@ -193,13 +194,15 @@ class _Row(NamedTuple):
     label: str
 
 
-def _own_rows(path: Path, columns: Sequence[str], label_column: str, options: ReadOptions) -> list[_Row]:
-    unusable, rows = UnusableRows(path), []
+def _own_rows(path: Path, columns: Sequence[str], own: OwnTable, options: ReadOptions) -> list[_Row]:
+    unusable, rows, label_column = UnusableRows(path), [], own.label_column
     for line, row in read_records(path, [*columns, label_column], options, unusable=unusable):
         texts = tuple("" if row[name] is None else str(row[name]).strip().replace("\r\n", "\n") for name in columns)
         rows.append(_Row(path, line, texts, _label(row[label_column])))
         if not (texts[0] and rows[-1].label):
             unusable.add(line, f": {label_column if texts[0] else columns[0]} is empty. Fill it in or remove the line.")
+        elif not (texts[-1] or own.text_columns):
+            unusable.add(line, f": {columns[-1]} is empty. Remove the line, or allow it with text_columns=[...].")
     unusable.refuse()
     require(rows, f"{path} holds no rows.")
     return rows
@@ -231,14 +234,15 @@ def _text_columns(path: Path, own: OwnTable, options: ReadOptions) -> Sequence[s
 
 
 def _number(label: str) -> float | None:
+    label = unicodedata.normalize("NFKC", label)
     is_number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", label.strip())
     return float(label.replace(",", ".")) if is_number else None
 
 
 def _metric(name: str, rows: list[_Row], own: OwnTable) -> Metric:
-    """Labels that are all numbers, and not all whole ones, are no classes."""
-    numbers = [_number(row.label) for row in rows]
-    are_measures = None not in numbers and any(number % 1 for number in numbers if number)
+    """Labels that are mostly numbers, and not all whole ones, are no classes. A stray cell is refused later."""
+    numbers = [number for row in rows if (number := _number(row.label)) is not None]
+    are_measures = len(numbers) > len(rows) / 2 and any(number % 1 for number in numbers)
     return own.metric or _USUAL_METRICS.get(name.lower()) or ("pearson" if are_measures else "accuracy")
 
 
@@ -265,8 +269,7 @@ def _read_own(name: str, files: dict[str, list[Path]], options: ReadOptions, own
     source = (files.get("all") or files["train"])[0]
     columns = _text_columns(source, own, options)
     rows = {
-        part: [row for path in paths for row in _own_rows(path, columns, own.label_column, options)]
-        for part, paths in files.items()
+        part: [row for path in paths for row in _own_rows(path, columns, own, options)] for part, paths in files.items()
     }
     if {row.label for row in rows.get("test", ())} == {"-1"}:
         note(f"{files['test'][0]} is not scored: its labels are all -1, as where a data set keeps them secret.")
@@ -283,11 +286,16 @@ def _read_own(name: str, files: dict[str, list[Path]], options: ReadOptions, own
         require(all(rows.values()), f"{source} has too few different rows to hold some out.")
         note(f"{source}: a tenth of the rows is held out for {' and another for '.join(held_out)}.")
     trained = {row.texts for row in rows["train"]}
+    # Among numbers, what a spreadsheet writes for a missing value is no class.
+    words = [label for label in classes if _number(label) is None]
+    missing = words if len(words) < len(classes) and all(map(_NO_VALUE.fullmatch, words)) else []
     for part, members in rows.items():
         unusable = UnusableRows(members[0].path)
         for row in members:
             if not classes and _number(row.label) is None:
                 unusable.add(row.line, f": {own.label_column} is {row.label[:20]}, and metric={metric} needs a number.")
+            elif row.label in missing:
+                unusable.add(row.line, f": {own.label_column} is {row.label}. Fill it in or remove the line.")
             elif classes and row.label not in classes:
                 known = ", ".join(label[:20] for label in classes[:20])
                 unusable.add(row.line, f": {own.label_column} is {row.label[:20]}, but training has only {known}.")
