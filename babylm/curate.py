@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 def read_settings(config: DictConfig) -> "CurationSettings":
     from babylm.config.building import build, checked, convert, plain
     from babylm.config.upgrade import upgrade
-    from babylm.curation.settings import CurationSettings
-    from babylm.curation.templates import Templates
+    from babylm.curation.settings import CurationSettings, Templates
 
     values = upgrade(plain(config))
     convert(values.pop("seqlen_limit"), int, "seqlen_limit")

@@ -49,8 +49,8 @@ def _export(
         require_writable(output_dir, "output_dir")
         require_writable(output_dir.resolve().parent, "the folder above output_dir")
 
-    from babylm.models.own_code import require_trusted
-    from babylm.models.publishing import check_repository_name, has_code, push, require_vacant, write_new_export
+    from babylm.hf.publishing import check_repository_name, has_code, push, require_vacant, write_new_export
+    from babylm.hf.user_code import require_trusted
     from babylm.training.checkpoint import read_checkpoint
 
     require_vacant(output_dir)

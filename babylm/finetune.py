@@ -22,7 +22,7 @@ def _finetune(config: DictConfig, sweep_folder: str | None) -> "FineTuning":
     from babylm.config.building import checked, plain
     from babylm.console import keeping_cautions
     from babylm.evaluation.finetuning.job import run_finetuning
-    from babylm.evaluation.finetuning.recipe import Recipe
+    from babylm.evaluation.finetuning.settings import Recipe
     from babylm.reporting.finetuning import print_finetuning
     from babylm.reporting.run_page import refresh_run_page
 

@@ -28,10 +28,10 @@ def _merge(models: list[str] | str, output_dir: Path, weights: list[NonNegativeF
     output.require_empty()
 
     from babylm.lineage.merging import merge_models
-    from babylm.lineage.relatives import Relative
+    from babylm.lineage.pretrained import OtherModel
 
     shares = [weight / sum(weights) for weight in weights]
-    merge_models([Relative("models", path) for path in models], shares, output)
+    merge_models([OtherModel("models", path) for path in models], shares, output)
     return output.path
 
 

@@ -18,7 +18,7 @@ _OTHER_GROUPS = ("curriculum", "shuffle", "masking", "objective", "model", "opti
 def prepare(config: DictConfig) -> "Prepared":
     from babylm.config.building import convert, plain
     from babylm.config.data import build_data_module, build_tasks
-    from babylm.config.recipes import without_idle_recipe_keys
+    from babylm.config.experiments import without_idle_recipe_keys
     from babylm.config.unread import keys_of, name_unread_keys
     from babylm.config.upgrade import upgrade
     from babylm.console import note

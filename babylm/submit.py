@@ -15,7 +15,7 @@ def submit(config: DictConfig) -> "Submission | None":
     """The result has the `scores`, the `file` to upload and its `folder`. With `check=true` there is none."""
     from babylm.config.building import checked, plain
     from babylm.console import keeping_cautions
-    from babylm.evaluation.finetuning.recipe import Recipe
+    from babylm.evaluation.finetuning.settings import Recipe
     from babylm.evaluation.submission.job import run_submission
     from babylm.reporting.run_page import refresh_run_page
     from babylm.reporting.submission_page import as_page, present

@@ -25,7 +25,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.config.lineage import keep_validation_unseen, with_parents_settings
     from babylm.config.model import build_architecture
     from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
-    from babylm.models.export import write_card
+    from babylm.hf.save import write_card
     from babylm.reporting.conclusion import announce, finish, print_conclusion
     from babylm.training.callbacks.exporting import ExportCallback, export_model
     from babylm.training.callbacks.feedback import FeedbackCallback

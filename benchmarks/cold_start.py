@@ -10,7 +10,7 @@ from pathlib import Path
 
 from babylm.data.preparation import prepare
 from babylm.tokenization.folder import read_parts
-from babylm.tokenization.morfessor_training import train_morfessor
+from babylm.tokenization.morfessor_model import train_morfessor
 from babylm.tokenization.recipes import MorfessorBpe, count_cores
 from babylm.tokenization.word_counts import by_frequency, count_words
 from benchmarks import plain_tokenizer as plain

@@ -8,22 +8,22 @@ import torch
 
 from babylm.corpus.reading import ReadOptions
 from babylm.evaluation import measuring
-from babylm.evaluation.aoa_data import AoaTask, read_aoa
+from babylm.evaluation.aoa import AoaTask, read_aoa
 from babylm.evaluation.finetuning.data import OwnTable, Split, find_files, read_task
-from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.finetuning.settings import Recipe
 from babylm.evaluation.finetuning.tuning import batches, fine_tune
-from babylm.evaluation.reading_tables import ReadingTask, read_table
+from babylm.evaluation.loading import LoadedModel, Location, load_body, load_scored_model, locate
+from babylm.evaluation.reading import ReadingTask, read_table
 from babylm.evaluation.scoring import scoring_mode
-from babylm.evaluation.subject import Location, Subject, load_body, load_subject, locate
 from babylm.models.cpu import tune_cpu
 from benchmarks import plain_human
 from benchmarks.harness import Figure, device, race, real_data, show
 from benchmarks.jobs import real_run
 
 
-def _surprisals(name: str, subject: Subject, task: ReadingTask | AoaTask, stride: int) -> Figure:
+def _surprisals(name: str, loaded: LoadedModel, task: ReadingTask | AoaTask, stride: int) -> Figure:
     """We take the whole task, whose contexts are shared. The plain way takes every `stride`-th word."""
-    subject.model.to(device())
+    loaded.model.to(device())
     if isinstance(task, ReadingTask):
         words = [(word.context, word.spelling) for word in (*task.words, *filter(None, task.previous or ()))]
         one = plain_human.reading_surprisal
@@ -33,15 +33,15 @@ def _surprisals(name: str, subject: Subject, task: ReadingTask | AoaTask, stride
     found = {}
 
     def ours() -> None:
-        result = measuring.measure(subject, task)
+        result = measuring.measure(loaded, task)
         columns = result["surprisals"].values() if task.kind == "aoa" else result.values()
         found["ours"] = [value for column in columns for value in column if value is not None][::stride]
 
     def plain() -> None:
-        with scoring_mode(subject.model) as model:
-            found["plain"] = [one(model, subject.tokenizer, subject.backend, *word) for word in words[::stride]]
+        with scoring_mode(loaded.model) as model:
+            found["plain"] = [one(model, loaded.tokenizer, loaded.backend, *word) for word in words[::stride]]
 
-    one(subject.model, subject.tokenizer, subject.backend, "A first", "pass")
+    one(loaded.model, loaded.tokenizer, loaded.backend, "A first", "pass")
     fast, sampled = race(ours, plain, rounds=1, warmup=int(device() == "cuda"))
     slow, difference = sampled * len(words) / len(found["plain"]), np.abs(np.subtract(*found.values())).max()
     assert difference < 0.001, f"{name}: the surprisals differ by {difference}"
@@ -90,12 +90,12 @@ def measure() -> Iterator[Figure]:
         with real_run(settings, *quick) as result:
             location = locate(str(result.run_dir))
             tune_cpu()  # Both sides gain from it.
-            subject = load_subject(location)
-            name = f"`{settings}`, {subject.backend}"
-            figures = [_surprisals(name, subject, reading, 8), _surprisals(name, subject, part(8), 4)]
+            loaded = load_scored_model(location)
+            name = f"`{settings}`, {loaded.backend}"
+            figures = [_surprisals(name, loaded, reading, 8), _surprisals(name, loaded, part(8), 4)]
             figures += [_fine_tuning(f"`{settings}`", location, task, 256) for task in ("mrpc", "rte")]
         yield from figures
-    gpt2 = load_subject(locate("distilbert/distilgpt2"))
+    gpt2 = load_scored_model(locate("distilbert/distilgpt2"))
     yield _surprisals("DistilGPT2", gpt2, reading, 40)
     yield _surprisals("DistilGPT2", gpt2, part(32), 4)
     yield _fine_tuning("DistilBERT", locate("distilbert/distilbert-base-uncased"), "mnli", 64)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from babylm import load_config
 from babylm.errors import UserError
-from babylm.models.code_identity import code_fingerprint
+from babylm.hf.code_identity import code_fingerprint
 from babylm.report import report
 from tests.commands import call, run
 from tests.evaluation.support import PAIRS, write_pairs
@@ -85,7 +85,7 @@ def test_a_file_that_is_edited_after_its_import_keeps_the_fingerprint_of_what_ru
 
 
 def test_a_scripts_constants_count_but_not_what_its_classes_log(tmp_path):
-    script = "from babylm.models.code_identity import code_fingerprint\nRATE, LOG = 1, []\n"
+    script = "from babylm.hf.code_identity import code_fingerprint\nRATE, LOG = 1, []\n"
     script += "def f():\n    LOG.append(RATE)\n"
     script += "for step in ('', 'f()', 'RATE = 2'):\n    exec(step)\n    print(code_fingerprint('__main__.f'))\n"
     (tmp_path / "script.py").write_text(script)

@@ -18,7 +18,7 @@ from babylm.config.building import convert, plain, target_of
 from babylm.config.composing import chosen_options, overridden_keys
 from babylm.config.contents import contents_of
 from babylm.config.errors import describe
-from babylm.config.recipes import without_idle_recipe_keys
+from babylm.config.experiments import without_idle_recipe_keys
 from babylm.config.unread import name_unread_keys
 from babylm.config.upgrade import added_keys, upgrade
 from babylm.console import is_first_rank, keeping_cautions, muted, note, warn

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra import compose, initialize_config_dir
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.global_hydra import GlobalHydra
-from omegaconf import DictConfig
+from omegaconf import DictConfig, Node, OmegaConf
 
 from babylm.config import CONF
 from babylm.errors import UserError
@@ -48,3 +49,28 @@ def require_unshadowed(hydra: DictConfig) -> None:
         files = [file for folder in folders if (file := folder / group / f"{option}.yaml").is_file()]
         if files and files[0].is_relative_to(CONF) and (users := [f for f in files if not f.is_relative_to(CONF)]):
             raise UserError(f"{group}={option} is built in, and hides {users[0]}. Rename that, or use --config-dir.")
+
+
+# The functions that the YAML files call.
+
+
+def _usually(value: Any, *, _node_: Node, _root_: DictConfig) -> Any:
+    """`value`, or on the demo corpus what demo.yaml has for this key.
+
+    An overlay in the defaults list would not do: `data.train=PATH` leaves `data=demo` selected.
+    """
+    if _root_.data.name != "demo" or _root_.data.train is not None:
+        return value
+    return OmegaConf.select(OmegaConf.load(CONF / "demo.yaml"), _node_._get_full_key(None), default=value)
+
+
+def _sweep_folder(new_folder: str, key: str = "run_dir", *, _root_: DictConfig) -> str:
+    """The setting `key` if it is one folder for all jobs, otherwise `new_folder`."""
+    if not OmegaConf.is_interpolation(_root_, key) and _root_[key] is not None:
+        return str(_root_[key])
+    return new_folder
+
+
+def register_resolvers() -> None:
+    OmegaConf.register_new_resolver("usually", _usually, replace=True)
+    OmegaConf.register_new_resolver("sweep_folder", _sweep_folder, replace=True)

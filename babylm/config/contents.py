@@ -39,14 +39,14 @@ def contents_of(settings: dict[str, Any]) -> dict[str, str]:
 def _code(path: str) -> str | None:
     if path.startswith("babylm."):
         return None
-    from babylm.models.code_identity import code_fingerprint
+    from babylm.hf.code_identity import code_fingerprint
 
     convert(path, ImportString, "_target_")
     return code_fingerprint(path)
 
 
 def _model(path: str) -> str:
-    from babylm.evaluation.subject import locate
+    from babylm.evaluation.loading import locate
 
     return locate(path).fingerprint()
 

@@ -21,13 +21,12 @@ from babylm.evaluation.history import recipe_fingerprint
 from babylm.evaluation.scorer import usable_length
 from babylm.evaluation.submission.rules import track_of
 from babylm.files import read_yaml
-from babylm.lineage.budget import counted, judge_corpora
+from babylm.hf.stages import Stage, in_role, joined
 from babylm.lineage.difficulty import ModelLoss
 from babylm.lineage.parent import give_weights, model_settings, passed_milestones, training_sketch
-from babylm.lineage.relatives import Relative
+from babylm.lineage.pretrained import OtherModel, counted, judge_corpora
 from babylm.lineage.teachers import as_network, gather_teachers
 from babylm.models.base import Architecture
-from babylm.models.stages import Stage, in_role, joined
 from babylm.objectives.base import Objective
 from babylm.objectives.distillation import Teachers
 from babylm.tokenization.folder import read_vocabulary
@@ -50,9 +49,9 @@ def _trusts(settings: dict[str, Any]) -> bool:
     return bool(convert(settings.get("trust_remote_code"), bool | None, "trust_remote_code"))
 
 
-def _parent(settings: dict[str, Any]) -> Relative | None:
+def _parent(settings: dict[str, Any]) -> OtherModel | None:
     path = convert(settings.get("init_from"), str | None, "init_from")
-    return None if path is None else Relative("init_from", path, _trusts(settings))
+    return None if path is None else OtherModel("init_from", path, _trusts(settings))
 
 
 def _recipe(settings: dict[str, Any]) -> str:
@@ -90,13 +89,13 @@ def _teacher_paths(settings: dict[str, Any]) -> list[str]:
 
 def keep_validation_unseen(settings: dict[str, Any], data: TextDataModule) -> None:
     """Validate only on text that no parent or teacher trained on."""
-    relatives = [Relative("distill.teachers", path) for path in _teacher_paths(settings)]
-    for relative in filter(None, [_parent(settings), *relatives]):
-        if (sketch := training_sketch(relative, data.cache_root)) is not None:
-            data.leave_out_seen(sketch, str(relative))
+    others = [OtherModel("distill.teachers", path) for path in _teacher_paths(settings)]
+    for other in filter(None, [_parent(settings), *others]):
+        if (sketch := training_sketch(other, data.cache_root)) is not None:
+            data.leave_out_seen(sketch, str(other))
 
 
-def check_relatives(settings: dict[str, Any], data: TextDataModule, objective: Objective) -> None:
+def check_other_models(settings: dict[str, Any], data: TextDataModule, objective: Objective) -> None:
     """Load the teachers and a curriculum's scorer, which a check does not use."""
     _teachers(settings, data, objective)
     if isinstance(data.curriculum, ModelLoss):
@@ -114,13 +113,13 @@ def build_inheritance(
     settings: dict[str, Any], data: TextDataModule, architecture: Architecture, objective: Objective
 ) -> Inheritance:
     """Refuses what it can before the tokenizer is trained, and the rest before the text is encoded."""
-    parent, (relatives, teachers) = _parent(settings), _teachers(settings, data, objective)
-    histories = [parent.history if parent else [], *(in_role(each.history, "teacher") for each in relatives)]
+    parent, (others, teachers) = _parent(settings), _teachers(settings, data, objective)
+    histories = [parent.history if parent else [], *(in_role(each.history, "teacher") for each in others)]
     if isinstance(data.curriculum, ModelLoss):
         as_network(data.curriculum.scorer)
         histories.append(in_role(data.curriculum.scorer.history, "scorer"))
     earlier = counted(joined(*histories), data.budget)
-    sharing_ids = [parent, *relatives] if parent else relatives
+    sharing_ids = [parent, *others] if parent else others
     _require_same_ids(sharing_ids, data)
     own = Stage(
         fingerprint(decisive(earliest_form(settings))),
@@ -141,13 +140,13 @@ def build_inheritance(
     if objective.exported(model) is not model:
         caution("init_from gives weights to the exported network only. The objective's others start anew.")
     milestones = passed_milestones(parent) if data.budget.milestones else []
-    trained_length = usable_length(parent.subject.model)
+    trained_length = usable_length(parent.loaded.model)
     return Inheritance(own, earlier, partial(give_weights, parent), teachers, milestones, trained_length)
 
 
 def _teachers(
     settings: dict[str, Any], data: TextDataModule, objective: Objective
-) -> tuple[list[Relative], Teachers | None]:
+) -> tuple[list[OtherModel], Teachers | None]:
     given = {key: value for key, value in (settings.get("distill") or {}).items() if value is not None}
     distill = checked(_Distill, given, "distill")
     if not (paths := _teacher_paths(settings)):
@@ -156,23 +155,21 @@ def _teachers(
         return [], None
     if distill.alpha == 1:
         caution("with distill.alpha=1 the teachers have no effect, and their words still count.")
-    relatives = [Relative("distill.teachers", path, _trusts(settings)) for path in paths]
-    relatives = [
-        each if "babylm_backend" in each.config else replace(each, backend=distill.backend) for each in relatives
-    ]
-    teachers = gather_teachers(relatives, objective, distill.alpha, distill.temperature)
+    others = [OtherModel("distill.teachers", path, _trusts(settings)) for path in paths]
+    others = [each if "babylm_backend" in each.config else replace(each, backend=distill.backend) for each in others]
+    teachers = gather_teachers(others, objective, distill.alpha, distill.temperature)
     require(
         getattr(data.packing, "bos", True) or all(each.lag <= teachers.student_lag for each in teachers.members),
         "with packing.bos=false, an mntp teacher has no position from which to predict a row's first token.",
     )
-    return relatives, teachers
+    return others, teachers
 
 
-def _require_same_ids(relatives: list[Relative], data: TextDataModule) -> None:
+def _require_same_ids(others: list[OtherModel], data: TextDataModule) -> None:
     most = getattr(data.tokenizer, "vocab_size", None)
-    for relative in relatives:
-        if most and (size := len(relative.subject.tokenizer)) > most:
-            raise relative.other_ids(f"it has {size:,}, and tokenizer.vocab_size={most}")
-    for relative in relatives:
+    for other in others:
+        if most and (size := len(other.loaded.tokenizer)) > most:
+            raise other.other_ids(f"it has {size:,}, and tokenizer.vocab_size={most}")
+    for other in others:
         lines = (line[:1000] for source in data.corpus.train[:8] for line in islice(source.lines(), 300))
-        relative.require_same_ids(data.given_tokenizer, lines)
+        other.require_same_ids(data.given_tokenizer, lines)

@@ -9,11 +9,9 @@ from babylm.cache import cache_root
 from babylm.config.building import checked, convert
 from babylm.config.trainer import build_optimization
 from babylm.seeds import derive_seed
-from babylm.speech.augmentation import SpecAugment
-from babylm.speech.datamodule import BatchSource, SpeechDataModule
-from babylm.speech.loss import JointLoss
+from babylm.speech.datamodule import BatchSource, SpecAugment, SpeechDataModule
 from babylm.speech.model import JointModel, ModelSettings
-from babylm.speech.module import SpeechModule, validation_batches
+from babylm.speech.module import JointLoss, SpeechModule, validation_batches
 from babylm.speech.preparation import SpeechData, prepare
 from babylm.speech.settings import DataSettings
 from babylm.speech.translator import Translator

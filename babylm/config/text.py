@@ -10,7 +10,7 @@ from babylm.config.attempt import changed_data
 from babylm.config.building import build, checked, convert, target_of
 from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
 from babylm.config.data import build_tasks
-from babylm.config.lineage import build_inheritance, check_relatives
+from babylm.config.lineage import build_inheritance, check_other_models
 from babylm.config.trainer import build_optimization
 from babylm.console import as_argument, caution
 from babylm.corpus.sources import languages_of
@@ -24,7 +24,7 @@ from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
 from babylm.masking.schedule import RateSchedule
 from babylm.models.base import Architecture
-from babylm.models.sharing import sharing_cores
+from babylm.models.cpu import sharing_cores
 from babylm.objectives.base import Objective
 from babylm.objectives.building import build_model
 from babylm.objectives.validation import of_language, validation_figures
@@ -134,10 +134,10 @@ def build_module(
 def run_checks(
     settings: dict[str, Any], data: TextDataModule, architecture: Architecture, objective: Objective, folder: RunFolder
 ) -> Result:
-    from babylm.checking.checks import check_parts
+    from babylm.checks import check_parts
 
     (masker, rates), optimization = build_masking(settings), build_optimization(settings)
-    check_relatives(settings, data, objective)
+    check_other_models(settings, data, objective)
     outcomes = sharing_cores()(check_parts)(
         objective=objective,
         masker=masker,

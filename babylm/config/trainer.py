@@ -17,16 +17,14 @@ from pydantic import PositiveInt
 from babylm.config.building import build, checked, convert, instantiated, target_of
 from babylm.errors import UserError, require
 from babylm.models.cpu import tune_cpu
-from babylm.reporting.forecast import ForecastCallback
 from babylm.training.callbacks.metrics import MetricsCallback
-from babylm.training.callbacks.progress import ProgressCallback
+from babylm.training.callbacks.progress import ForecastCallback, ProgressCallback
 from babylm.training.callbacks.saving import SavingCallback
 from babylm.training.checkpoint import SafeCheckpointIO
 from babylm.training.placement import OwnRanksDDP, place
 from babylm.training.quiet import quiet_lightning
 from babylm.training.run_folder import RunFolder
-from babylm.training.schedule import Schedule
-from babylm.training.settings import Interval, Optimization
+from babylm.training.settings import Interval, Optimization, Schedule
 from babylm.training.tracking import Tracker
 from babylm.training.wandb_tracker import WandbTracker
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from babylm.cache import cached, fingerprint
 from babylm.corpus.reading import read_lines
-from babylm.corpus.records import read_records
 from babylm.corpus.scanning import Scan, cell_lines, text_batches
 from babylm.corpus.sources import Source
+from babylm.corpus.tables import read_records
 from babylm.errors import UserError, require
 
 _FORMAT_VERSION = 1

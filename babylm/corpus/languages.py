@@ -10,7 +10,7 @@ from pydantic import ConfigDict, PositiveFloat
 
 from babylm.cache import cached, fingerprint
 from babylm.console import caution, note
-from babylm.corpus.naming import goes_by, named
+from babylm.corpus.files import goes_by, named
 from babylm.corpus.sampling import keep_budget
 from babylm.corpus.scanning import Scan, pieces, text_batches
 from babylm.corpus.unspaced import BYTES_PER_WORD, are_miscounted

@@ -14,7 +14,7 @@ from babylm.cache import cached, file_digest, fingerprint
 from babylm.console import caution
 from babylm.corpus.chat import is_chat, read_utterances
 from babylm.corpus.reading import ReadOptions, read_line_batches, require_file
-from babylm.corpus.records import read_records, record_form
+from babylm.corpus.tables import read_records, record_form
 from babylm.corpus.unspaced import unspaced_characters
 from babylm.errors import UserError, require
 

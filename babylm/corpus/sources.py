@@ -14,13 +14,12 @@ import numpy as np
 
 from babylm.cache import cached, fingerprint
 from babylm.console import caution, note, warn
-from babylm.corpus.finding import Paths, entries_of, find_files
+from babylm.corpus.files import Paths, entries_of, find_files, listed, without_copies
 from babylm.corpus.hub import download_dataset, downloaded_commit
 from babylm.corpus.languages import Language, Mixture, with_unspaced_by_bytes
 from babylm.corpus.reading import MAX_LINE_BYTES, require_file
 from babylm.corpus.sampling import hold_out, keep_budget, spread_evenly
 from babylm.corpus.scanning import Scan, SourceOptions, pieces, require_unchanged, scan, text_batches
-from babylm.corpus.sifting import listed, without_copies
 from babylm.errors import require
 from babylm.hub import is_hub_id
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from babylm.console import progress_bar
-from babylm.corpus.records import record_form
+from babylm.corpus.tables import record_form
 from babylm.curation.encoding import Encoder
 from babylm.curation.settings import TOKEN_COLUMNS, CurationSettings
 

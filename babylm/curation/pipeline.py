@@ -1,31 +1,30 @@
 """From a file of instructions to filtered, sampled and calibration sets."""
 
 import inspect
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import asdict, astuple
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from rich.table import Column, Table
 from rich.text import Text
 
 from babylm.cache import file_digest, fingerprint
 from babylm.console import console, note, printable, warn
-from babylm.corpus.records import record_form
-from babylm.curation.encoding import Encoder
+from babylm.corpus.tables import Record, read_records, record_form
+from babylm.curation.encoding import Encoder, check_response_token, is_llama_2, open_tokenizer, tokenizer_fingerprint
 from babylm.curation.filtering import Funnel, filter_rows
-from babylm.curation.folder import ExportFolder
-from babylm.curation.rows import read_rows
-from babylm.curation.sampling import balanced_sample, draw, places_by_origin
+from babylm.curation.folder import ExportFolder, origin_labels, take, write_parquet, write_pickle, write_texts
 from babylm.curation.settings import CurationSettings
-from babylm.curation.tokenizer import check_response_token, is_llama_2, open_tokenizer, tokenizer_fingerprint
-from babylm.curation.writing import origin_labels, take, write_parquet, write_pickle, write_texts
-from babylm.errors import require
+from babylm.errors import UserError, require
 from babylm.files import remove_drafts, require_writable
 from babylm.output import OutputFolder
-from babylm.tokenization.dropout import turn_dropout_off
+from babylm.tokenization.folder import turn_dropout_off
 
 _MLPERF_STEM = "open_orca_gpt4_tokenized_llama"
 
@@ -155,3 +154,92 @@ def _show(funnel: Funnel) -> None:
     for origin, counts in funnel.items():
         if not counts["kept"]:
             warn(f"no row of the origin {origin!r} is left, so it is not sampled.")
+
+
+# The input as batches of rows with their origins and prompts.
+
+_BATCH_ROWS = 4096
+_MAX_ORIGINS = 1000
+
+
+def read_rows(settings: CurationSettings) -> Iterator[pa.Table]:
+    """Tables of the text columns, `origin` and `input`. A missing cell is empty text."""
+    path, columns = settings.dataset_pq_path, settings.text_columns()
+    records = read_records(path, list(filter(None, columns.values())), settings.read_options(), sparse=True)
+    origins: set[str] = set()
+    while batch := list(islice(records, _BATCH_ROWS)):
+        cells = {name: _cells(batch, theirs, str(path)) for name, theirs in columns.items()}
+        cells["id"] = [text.strip() for text in cells["id"]]
+        if columns["id"] is None:
+            cells["id"] = [f"all.{number}" for number, _ in batch]
+        elif not all(cells["id"]):
+            raise UserError(
+                f"{path}, line {batch[cells['id'].index('')][0]} has no id. Give each row one like "
+                "flan.123, or set columns.id=null to treat all rows as one origin."
+            )
+        cells["origin"] = [text.partition(".")[0] for text in cells["id"]]
+        origins.update(cells["origin"])
+        require(
+            len(origins) <= _MAX_ORIGINS,
+            f"{path} has over {_MAX_ORIGINS} origins (an id up to its first dot). "
+            "Set columns.id to a column of origins, or to null to treat all rows as one.",
+        )
+        rows = pa.table({name: pa.array(texts, pa.string()) for name, texts in cells.items()})
+        yield rows.append_column("input", settings.templates.inputs(rows))
+    require(origins, f"{path} has no rows.")
+
+
+def _cells(batch: list[Record], column: str | None, path: str) -> list[str]:
+    if column is None:
+        return [""] * len(batch)
+    texts = []
+    for number, row in batch:
+        cell = row[column]
+        if isinstance(cell, str):
+            texts.append(cell if cell.isascii() else _composed(cell))
+        elif cell is None or cell != cell:
+            texts.append("")
+        elif isinstance(cell, int | float):
+            texts.append(str(cell))
+        else:
+            raise UserError(f"{path}, line {number}: {column!r} holds a {type(cell).__name__}, not text.")
+    return texts
+
+
+def _composed(text: str) -> str:
+    # NFC alone would also turn a Kelvin sign into K, and let a row pass that MLPerf drops.
+    composed = unicodedata.normalize("NFC", text)
+    return composed if len(composed) < len(text) else text
+
+
+# Samples that are balanced by origin, drawn as pandas draws them.
+
+_KEPT = "The filtered rows are kept for the next try."
+
+
+def places_by_origin(rows: pa.Table) -> dict[str, np.ndarray]:
+    """The row numbers of each origin, with the origins in sorted order."""
+    places = pd.DataFrame({"origin": rows["origin"].to_pandas()}).groupby("origin").indices
+    return {origin: places[origin] for origin in sorted(places)}
+
+
+def draw(places: np.ndarray, size: int, seed: int) -> np.ndarray:
+    return pd.Series(places).sample(size, random_state=seed).to_numpy()
+
+
+def balanced_sample(by_origin: dict[str, np.ndarray], total: int, seed: int) -> np.ndarray:
+    require(by_origin, "the filters dropped every row. funnel.json shows which of them did.")
+    each, rest = divmod(total, len(by_origin))
+    smallest = min(by_origin, key=lambda origin: len(by_origin[origin]))
+    most = len(by_origin[smallest]) * len(by_origin)
+    require(
+        not rest,
+        f"num_total_samples={total} does not divide among {len(by_origin)} origins. "
+        f"Choose a multiple of {len(by_origin)}, up to {most}. {_KEPT}",
+    )
+    require(
+        total <= most,
+        f"num_total_samples={total} needs {each} rows of each origin, but {smallest!r} has "
+        f"{len(by_origin[smallest])} after filtering. Choose {most} or fewer. {_KEPT}",
+    )
+    return np.concatenate([draw(places, each, seed) for places in by_origin.values()])

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from babylm.corpus.sources import Source
-from babylm.data.corpus_store import CorpusStore, Reordered
+from babylm.data.store import CorpusStore, Reordered
 from babylm.errors import require
 
 _Share = Annotated[float, Field(ge=0, le=1)]

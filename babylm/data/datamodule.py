@@ -15,17 +15,15 @@ from torch.utils.data import DataLoader
 from babylm.cache import fingerprint
 from babylm.console import caution
 from babylm.corpus.documents import Column, annotate
+from babylm.corpus.files import listed
 from babylm.corpus.mixing import mixed_sizes
-from babylm.corpus.sifting import listed
 from babylm.corpus.sketch import is_part_of, sketch_of, united
 from babylm.corpus.sources import Corpus, CorpusSettings, Source, languages_of, load_corpus, sample_of
 from babylm.corpus.survey import Survey, survey
-from babylm.data.batch import Batch
 from babylm.data.curriculum import Curriculum, Ranking
-from babylm.data.diet import Shares, judge_exposures, source_weights
 from babylm.data.difficulties import FromColumn
-from babylm.data.loading import step_loader, whole_batches
-from babylm.data.order import RowOrder
+from babylm.data.loading import Batch, step_loader, whole_batches
+from babylm.data.order import RowOrder, Shares, judge_exposures, source_weights
 from babylm.data.overview import FEW_WORDS, judge_training, judge_validation, list_files, words_of
 from babylm.data.packing import Packing, Rows
 from babylm.data.preparation import Prepared, encode, store_of

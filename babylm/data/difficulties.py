@@ -11,8 +11,7 @@ from pydantic import ImportString
 
 from babylm.console import note
 from babylm.corpus.documents import Column, annotate
-from babylm.corpus.naming import goes_by, named
-from babylm.corpus.sifting import listed
+from babylm.corpus.files import goes_by, listed, named
 from babylm.corpus.sources import Source
 from babylm.data.curriculum import Curriculum, Units
 from babylm.errors import UserError, require

@@ -1,10 +1,31 @@
-"""A DataLoader over the steps of a run."""
+"""What the loader delivers, and a DataLoader over the steps of a run."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import lightning
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
+
+# What the loader delivers: token ids, and no masks or labels.
+
+
+class Batch(NamedTuple):
+    """The rows of one step over all ranks. Each rank masks them all, alike, and computes only its share."""
+
+    number: int
+    tokens: Tensor  # int64 [rows, length]
+    attention_mask: Tensor | None  # bool [rows, length], false at padding; None if there is none
+    real_tokens: int
+    words: int
+    widths: Tensor | None = None  # in validation: the bytes of raw text behind each token
+    word_starts: Tensor | None = None  # bool [rows, length]
+    documents: Tensor | None = None  # int64 [rows, length], the number of each token's document in its row
+    figures: Mapping[str, float] | None = None  # of the text, for the log
+    language: str | None = None  # in validation: the one whose own figures it counts for
+
+
+# A DataLoader over the steps of a run.
 
 
 class _Steps(Dataset):

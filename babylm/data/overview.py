@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from babylm.console import caution, note
+from babylm.corpus.files import listed
 from babylm.corpus.scanning import Scan
-from babylm.corpus.sifting import listed
 from babylm.corpus.sources import Corpus, Source
 from babylm.corpus.survey import Survey
 

@@ -7,12 +7,9 @@ from pathlib import Path
 from babylm.cache import cached, fingerprint
 from babylm.console import note, progress_bar
 from babylm.corpus.sources import Corpus, Source
-from babylm.data.corpus_store import CorpusStore
-from babylm.data.line_encoder import LineEncoder
-from babylm.data.store import FORMAT_VERSION, Encoded, write_store
-from babylm.data.word_encoder import WordEncoder, encodes_by_word
-from babylm.tokenization.dropout import folder_without_dropout
-from babylm.tokenization.folder import read_parts, read_vocabulary, tokenizer_fingerprint
+from babylm.data.encoding import LineEncoder, WordEncoder, encodes_by_word
+from babylm.data.store import FORMAT_VERSION, CorpusStore, Encoded, write_store
+from babylm.tokenization.folder import folder_without_dropout, read_parts, read_vocabulary, tokenizer_fingerprint
 from babylm.tokenization.recipes import TokenizerRecipe
 from babylm.tokenization.vocabulary import Vocabulary
 from babylm.tokenization.word_counts import TrainingText

@@ -6,18 +6,18 @@ from typing import Any
 import lightning
 
 from babylm.console import note
-from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.loading import LoadedModel, Location
 from babylm.evaluation.measuring import evaluate_final
 from babylm.evaluation.milestones import find_milestones
 from babylm.evaluation.results import Evaluation
+from babylm.evaluation.score_cache import ScoreCache
 from babylm.evaluation.scorer import context_length
 from babylm.evaluation.scoring import check_lengths
 from babylm.evaluation.series import keep, score_milestones, too_few_for_aoa
-from babylm.evaluation.subject import Location, Subject
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.tasks import Task
 from babylm.evaluation.work import Bench
-from babylm.models.export import materialise
+from babylm.hf.save import materialise
 from babylm.training.fitting import log_final
 from babylm.training.module import gather_from_ranks
 from babylm.training.run_folder import RunFolder
@@ -49,7 +49,7 @@ class ScoringCallback(lightning.Callback):
         evaluation = self._evaluate(module)
         if module.trainer.is_global_zero:
             location = Location(folder.model, folder.path.resolve().name, "main")
-            keep(Ledger(folder.scores), location, evaluation)
+            keep(ScoreCache(folder.scores), location, evaluation)
             evaluation = replace(evaluation, human=[*evaluation.human, *self._acquisition(module, location, folder)])
             log_final(module.trainer, folder, _figures(evaluation))
             evaluation.write(folder.evaluation)
@@ -64,16 +64,16 @@ class ScoringCallback(lightning.Callback):
             return []
         # The code in these exports is the code that has just run.
         bench = Bench(module.trainer.strategy.root_device, trust_remote_code=True)
-        return score_milestones(milestones, tasks, location, self._backend, Ledger(folder.scores), bench)[1]
+        return score_milestones(milestones, tasks, location, self._backend, ScoreCache(folder.scores), bench)[1]
 
     def _evaluate(self, module: Any) -> Evaluation:
         with module.stopwatch.paused():
             model = materialise(module.blueprint | {"backend": self._backend}, module.exported_weights())
-            subject, shard = (
-                Subject(model, module.data.loaded_tokenizer, self._backend),
+            loaded, shard = (
+                LoadedModel(model, module.data.loaded_tokenizer, self._backend),
                 (module.global_rank, module.trainer.world_size),
             )
-            return evaluate_final(subject, self.tasks, shard=shard, gather=gather_from_ranks)
+            return evaluate_final(loaded, self.tasks, shard=shard, gather=gather_from_ranks)
 
 
 def _figures(evaluation: Evaluation) -> dict[str, float]:

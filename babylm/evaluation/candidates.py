@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from babylm.corpus.unusable import UnusableRows
+from babylm.corpus.tables import UnusableRows
 from babylm.errors import require
 from babylm.evaluation.formats import Item
 from babylm.evaluation.tasks import too_long
-from babylm.models.windows import window_columns, window_of
+from babylm.models.inputs import window_columns, window_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -11,9 +11,9 @@ import yaml
 
 from babylm.cache import file_digest, fingerprint
 from babylm.errors import UserError, require
+from babylm.evaluation.loading import Location, explained, read_config
 from babylm.evaluation.milestones import run_of
-from babylm.evaluation.subject import Location, explained, read_config
-from babylm.models.stages import FORMAT_VERSION, SKETCH_FILE, Stage
+from babylm.hf.stages import FORMAT_VERSION, SKETCH_FILE, Stage
 
 _FRONT_MATTER = re.compile(r"---\r?\n(.*?)\n---", re.DOTALL)
 _WORDS_ROW = re.compile(r"^\| Words seen \| ([\d,]+) \|", re.MULTILINE)

@@ -13,15 +13,14 @@ from babylm.console import note
 from babylm.corpus.reading import ReadOptions
 from babylm.devices import pick_device
 from babylm.errors import require
-from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.loading import Location, load_scored_model, locate
 from babylm.evaluation.milestones import Milestone, find_milestones, is_milestone
 from babylm.evaluation.output import results_folder
 from babylm.evaluation.record import record_evaluation
-from babylm.evaluation.results import Evaluation, check_backend
+from babylm.evaluation.results import Evaluation, check_backend, print_evaluation
+from babylm.evaluation.score_cache import ScoreCache
 from babylm.evaluation.series import keep, score_milestones, too_few_for_aoa
-from babylm.evaluation.subject import Location, load_subject, locate
 from babylm.evaluation.suite import NO_SURPRISAL, AnyTask, load_suite, possible
-from babylm.evaluation.table import print_evaluation
 from babylm.evaluation.tasks import select_tasks
 from babylm.evaluation.word_by_word import read_text
 from babylm.evaluation.work import Bench
@@ -72,26 +71,25 @@ def run_evaluation(
         # Importing torch takes seconds, so the mistakes above are reported first.
         from babylm.evaluation.measuring import evaluate_final
         from babylm.evaluation.surprisal import Surprisals
-        from babylm.models.cpu import tune_cpu
-        from babylm.models.sharing import sharing_cores
+        from babylm.models.cpu import sharing_cores, tune_cpu
 
         tune_cpu()
         place = pick_device(device)
-        subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
-        if subject.backend == "rtd":
+        loaded = load_scored_model(location, backend, trust_remote_code=trust_remote_code)
+        if loaded.backend == "rtd":
             chosen = possible(chosen, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=tasks is not None)
-        note(f"Scoring {model_path} with backend={subject.backend} on {place}")
-        subject.model.to(place)
-        ledger = Ledger.of(location, Path(scratch))
+        note(f"Scoring {model_path} with backend={loaded.backend} on {place}")
+        loaded.model.to(place)
+        score_cache = ScoreCache.of(location, Path(scratch))
         # First, because this refuses a milestone that does not load.
         on_stages = [task for task in chosen if milestones or task.kind == "aoa"]
         bench = Bench(place, trust_remote_code, batch_tokens)
-        scored, aoa = score_milestones(stages, on_stages, location, subject.backend, ledger, bench)
+        scored, aoa = score_milestones(stages, on_stages, location, loaded.backend, score_cache, bench)
         with sharing_cores():
-            surprisals = Surprisals(subject, batch_tokens).in_text(text.words) if text else []
-            evaluation = evaluate_final(subject, chosen, batch_tokens=batch_tokens)
-        if ledger.folder != Path(scratch):
-            keep(ledger, location, evaluation)
+            surprisals = Surprisals(loaded, batch_tokens).in_text(text.words) if text else []
+            evaluation = evaluate_final(loaded, chosen, batch_tokens=batch_tokens)
+        if score_cache.folder != Path(scratch):
+            keep(score_cache, location, evaluation)
         evaluation = replace(evaluation, human=[*evaluation.human, *aoa], milestones=scored, folder=folder.path)
         with folder.writing() as draft:
             if text:

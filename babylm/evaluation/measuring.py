@@ -6,35 +6,34 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from babylm.evaluation.aoa_data import AoaTask
-from babylm.evaluation.reading import ReadingResult
-from babylm.evaluation.reading_tables import ReadingTask, Word
+from babylm.evaluation.aoa import AoaTask
+from babylm.evaluation.loading import LoadedModel
+from babylm.evaluation.reading import ReadingResult, ReadingTask, Word
 from babylm.evaluation.results import Evaluation
 from babylm.evaluation.scoring import evaluate
-from babylm.evaluation.subject import Subject
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.surprisal import Surprisals
 from babylm.evaluation.tasks import Task
 
 
-def measure(subject: Subject, task: AnyTask, batch_tokens: int | None = None) -> Any:
+def measure(loaded: LoadedModel, task: AnyTask, batch_tokens: int | None = None) -> Any:
     """What TaskResult or ReadingResult takes, or one milestone's part of an AoaResult."""
     if isinstance(task, ReadingTask):
-        return _reading(Surprisals(subject, batch_tokens), task)
+        return _reading(Surprisals(loaded, batch_tokens), task)
     if isinstance(task, AoaTask):
-        return _acquisition(Surprisals(subject, batch_tokens), subject.tokenizer, task)
-    evaluation = evaluate(subject.model, subject.tokenizer, subject.backend, [task], batch_tokens=batch_tokens)
+        return _acquisition(Surprisals(loaded, batch_tokens), loaded.tokenizer, task)
+    evaluation = evaluate(loaded.model, loaded.tokenizer, loaded.backend, [task], batch_tokens=batch_tokens)
     return evaluation.results[0].log_probs
 
 
 def evaluate_final(
-    subject: Subject, tasks: Sequence[AnyTask], batch_tokens: int | None = None, **ranks: Any
+    loaded: LoadedModel, tasks: Sequence[AnyTask], batch_tokens: int | None = None, **ranks: Any
 ) -> Evaluation:
     """The tasks that need no milestones. Ranks share the items, and each reads the few words itself."""
     items = [task for task in tasks if isinstance(task, Task)]
-    found = evaluate(subject.model, subject.tokenizer, subject.backend, items, batch_tokens=batch_tokens, **ranks)
+    found = evaluate(loaded.model, loaded.tokenizer, loaded.backend, items, batch_tokens=batch_tokens, **ranks)
     tables = [task for task in tasks if isinstance(task, ReadingTask)]
-    return replace(found, human=[ReadingResult(task, measure(subject, task, batch_tokens)) for task in tables])
+    return replace(found, human=[ReadingResult(task, measure(loaded, task, batch_tokens)) for task in tables])
 
 
 def _reading(surprisals: Surprisals, task: ReadingTask) -> dict[str, Any]:

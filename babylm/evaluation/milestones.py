@@ -7,7 +7,7 @@ from pathlib import Path
 
 from babylm.console import note
 from babylm.errors import UserError, require
-from babylm.evaluation.subject import Location, explained
+from babylm.evaluation.loading import Location, explained
 from babylm.training.run_folder import RunFolder
 
 _NAME = re.compile(r"chck_([1-9]\d*)M")

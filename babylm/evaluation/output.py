@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from babylm.errors import require
-from babylm.evaluation.subject import Location
+from babylm.evaluation.loading import Location
 from babylm.files import require_writable
 from babylm.output import FolderTakenError, OutputFolder
 

@@ -8,9 +8,9 @@ from filelock import FileLock
 
 from babylm.console import note
 from babylm.errors import UserError
+from babylm.evaluation.loading import Location
 from babylm.evaluation.milestones import run_of
 from babylm.evaluation.results import Evaluation, TaskResult
-from babylm.evaluation.subject import Location
 from babylm.files import read_json, write_json, write_text
 from babylm.training.run_folder import RunFolder, of_known_format
 

@@ -1,22 +1,112 @@
 """The outcome of an evaluation, and its files."""
 
 import json
+import math
+import os
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, Literal
 
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from babylm.console import console, note, printable
 from babylm.errors import require
 from babylm.evaluation.aoa import AoaResult
+from babylm.evaluation.formats import Item
 from babylm.evaluation.milestones import words_of
-from babylm.evaluation.predictions import write_predictions
 from babylm.evaluation.reading import ReadingResult
-from babylm.evaluation.statistics import Accuracy, accuracy, credit
 from babylm.evaluation.tasks import Task
 from babylm.files import write_json, write_text
 from babylm.spreadsheets import as_csv
+
+# Accuracy with ties and weights, and its interval.
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A score and its 95% interval, in percent."""
+
+    score: float
+    low: float
+    high: float
+    items: int
+    ties: int
+
+
+def winners(log_probs: Sequence[float]) -> list[int]:
+    best = max(log_probs)
+    return [index for index, value in enumerate(log_probs) if value == best]
+
+
+def credit(log_probs: Sequence[float]) -> float:
+    """The chance that the first candidate wins when a tie is broken at random."""
+    best = winners(log_probs)
+    return 1 / len(best) if best[0] == 0 else 0.0
+
+
+def accuracy(log_probs: Sequence[Sequence[float]], weights: Sequence[float]) -> Accuracy:
+    """The weighted mean credit, with Wilson's interval at Kish's effective number of items."""
+    total = math.fsum(weights)
+    share = math.fsum(credit(item) * weight for item, weight in zip(log_probs, weights, strict=True)) / total
+    spread = _Z**2 * math.fsum(weight**2 for weight in weights) / total**2
+    centre = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    ties = sum(len(winners(item)) > 1 for item in log_probs)
+    low, high = max(0.0, centre - half), min(1.0, centre + half)
+    return Accuracy(100 * share, 100 * low, 100 * high, len(log_probs), ties)
+
+
+# The chosen texts, from which the challenge collates a submission.
+
+
+def candidate_texts(task: Task, item: Item) -> Sequence[str]:
+    if task.kind == "global_piqa":
+        return [f" {solution}" for solution in item.completions]
+    # Their completions are equal, and would not tell the candidates apart.
+    return item.sentences if task.kind in ("comps", "ewok") else item.completions
+
+
+def chosen_texts(task: Task, log_probs: list[list[float]]) -> list[str]:
+    # The right candidate comes first, so taking the first of a tie would flatter the model.
+    chance = random.Random(0)
+    scored = zip(task.items, log_probs, strict=True)
+    return [candidate_texts(task, item)[chance.choice(winners(scores))] for item, scores in scored]
+
+
+def predictions(items: Sequence[Item], texts: Sequence[str]) -> dict[str, Any]:
+    by_key: dict[str, list[dict[str, str]]] = defaultdict(list)
+    for item, text in zip(items, texts, strict=True):
+        key = item.prediction_key or item.subtask
+        by_key[key].append({"id": f"{key}_{len(by_key[key])}", "pred": text})
+    return {key: {"predictions": listed} for key, listed in by_key.items()}
+
+
+def write_predictions(root: Path, task: Task, log_probs: list[list[float]]) -> None:
+    """Write `root/<official task>/<folder>/predictions.json`, with each item's chosen text.
+
+    EWoK gets none, because its items must not be passed on as plain text.
+    """
+    if task.kind is None or task.kind == "ewok":
+        return
+    folders = defaultdict(list)
+    for item, text in zip(task.items, chosen_texts(task, log_probs), strict=True):
+        folders[item.path.parent].append((item, text))
+    for folder, chosen in folders.items():
+        name = Path(os.path.abspath(folder)).name
+        official_task = {"supplement": "blimp", "global_piqa": name}.get(task.kind, task.kind)
+        write_json(root / official_task / name / "predictions.json", predictions(*zip(*chosen, strict=True)))
+
+
+# The outcome of an evaluation, and its files.
 
 _FORMAT_VERSION = 1
 _BACKENDS = ("causal", "mlm", "mntp", "rtd")
@@ -124,3 +214,56 @@ class Evaluation:
         about |= {"commit": commit} if commit else {}
         write_json(folder / "details.json", {**about, "tasks": details} | ({"human": human} if human else {}))
         write_json(folder / "scores.json", self.scores)
+
+
+# An evaluation in the terminal.
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    table.add_column("Task and phenomenon", overflow="fold")
+    for heading in ("Score", "95% interval", "Items", "Ties"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for result in evaluation.results:
+        table.add_row(*_cells(result.task.name, result.overall), style="bold")
+        phenomena = result.by("phenomenon")
+        # With one group only, as in one file of entity tracking, the subtasks say more.
+        parts = phenomena if len(phenomena) > 1 else result.by("subtask")
+        if len(parts) > 1:
+            for name, part in parts.items():
+                table.add_row(*_cells(f"  {name}", part))
+    for each in evaluation.human:
+        for name, score in each.scores.items():
+            is_whole = name == each.task.name
+            shown = name if is_whole else "  " + name.removeprefix(f"{each.task.name}/")
+            table.add_row(Text(printable(shown)), f"{score:.2f}", style="bold" if is_whole else None)
+    console.print(table)
+    for each in evaluation.human:
+        note(f"{each.task.name}: {each.remark}.")
+    if evaluation.milestones:
+        console.print("", _milestones(evaluation), sep="\n")
+    if any(result.overall.ties for result in evaluation.results):
+        note("A tie counts as the share that a random choice would win.")
+    if evaluation.backend == "rtd":
+        note("backend=rtd scores how original the tokens look, which is not comparable with the leaderboard.")
+
+
+def _milestones(evaluation: Evaluation) -> Table:
+    table = Table("Milestone", box=box.SIMPLE_HEAD, show_edge=False)
+    names = [name for name in next(iter(evaluation.milestones.values())).scores if "/" not in name]
+    for name in names:
+        table.add_column(Text(printable(name)), justify="right", overflow="fold")
+    for milestone, stage in evaluation.milestones.items():
+        table.add_row(milestone, *(f"{stage.scores[name]:.2f}" for name in names))
+    return table
+
+
+def _cells(name: str, accuracy: Accuracy) -> list[Text | str]:
+    interval = f"{accuracy.low:.1f} to {accuracy.high:5.1f}"
+    return [
+        Text(printable(name)),
+        f"{accuracy.score:.2f}",
+        interval,
+        f"{accuracy.items:,}",
+        f"{accuracy.ties:,}",
+    ]

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from babylm.console import caution, duration, muted, note
 from babylm.errors import UserError
-from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.score_cache import ScoreCache
 from babylm.evaluation.work import Bench, Piece, load_milestone
 
 if TYPE_CHECKING:
@@ -24,43 +24,42 @@ if TYPE_CHECKING:
 
 
 def work_through(
-    pieces: Sequence[Piece], ledger: Ledger, bench: Bench, devices: Sequence["torch.device"] = ()
+    pieces: Sequence[Piece], score_cache: ScoreCache, bench: Bench, devices: Sequence["torch.device"] = ()
 ) -> dict[Piece, Any]:
     """Each piece's result. With several `devices`, each gets a process and a bench like `bench`."""
-    from babylm.models.cpu import tune_cpu
-    from babylm.models.sharing import sharing_cores
+    from babylm.models.cpu import sharing_cores, tune_cpu
 
-    missing = [piece for piece in pieces if not ledger.has(piece.location, piece.key)]
+    missing = [piece for piece in pieces if not score_cache.has(piece.location, piece.key)]
     if len(missing) < len(pieces):
-        note(f"{len(pieces) - len(missing):,} of {len(pieces):,} results are there already, in {ledger.folder}")
-    _check_milestones(pieces, missing, ledger, bench)
+        note(f"{len(pieces) - len(missing):,} of {len(pieces):,} results are there already, in {score_cache.folder}")
+    _check_milestones(pieces, missing, score_cache, bench)
     forecast = _Forecast(missing, max(1, len(devices)))
     if len(devices) > 1 and len(missing) > 1:
-        _in_processes(missing, ledger, [replace(bench, device=device) for device in devices], forecast.finished)
+        _in_processes(missing, score_cache, [replace(bench, device=device) for device in devices], forecast.finished)
     else:
         tune_cpu()
         with sharing_cores():
             for piece in missing:
-                forecast.finished(piece, _timed(piece, ledger, bench))
-    return {piece: ledger.once(piece.location, piece.key, partial(bench.compute, piece)) for piece in pieces}
+                forecast.finished(piece, _timed(piece, score_cache, bench))
+    return {piece: score_cache.once(piece.location, piece.key, partial(bench.compute, piece)) for piece in pieces}
 
 
-def _check_milestones(pieces: Sequence[Piece], missing: Sequence[Piece], ledger: Ledger, bench: Bench) -> None:
+def _check_milestones(pieces: Sequence[Piece], missing: Sequence[Piece], score_cache: ScoreCache, bench: Bench) -> None:
     """Before the first piece, since the last milestone's turn may come hours later."""
     for location, backend in {p.location: p.method for p in missing if isinstance(p.method, str)}.items():
         if location.revision != "main":
             load_milestone(location, backend, bench.trust_remote_code)
     alike = defaultdict(list)
     for location in dict.fromkeys(piece.location for piece in pieces if piece.location.revision != "main"):
-        alike[ledger.identity(location)].append(location.revision)
+        alike[score_cache.identity(location)].append(location.revision)
     for names in alike.values():
         if len(names) > 1:
             caution(f"the milestones {', '.join(names)} are one and the same model.")
 
 
-def _timed(piece: Piece, ledger: Ledger, bench: Bench) -> float:
+def _timed(piece: Piece, score_cache: ScoreCache, bench: Bench) -> float:
     start = time.monotonic()
-    ledger.once(piece.location, piece.key, partial(bench.compute, piece))
+    score_cache.once(piece.location, piece.key, partial(bench.compute, piece))
     return time.monotonic() - start
 
 
@@ -86,7 +85,7 @@ class _Forecast:
 
 
 def _in_processes(
-    pieces: Sequence[Piece], ledger: Ledger, benches: list[Bench], finished: Callable[[Piece, float], None]
+    pieces: Sequence[Piece], score_cache: ScoreCache, benches: list[Bench], finished: Callable[[Piece, float], None]
 ) -> None:
     # The longest first, or one device would be left alone with it at the end.
     waiting = sorted(pieces, key=lambda piece: piece.location.revision == "main" and piece.cost, reverse=True)[::-1]
@@ -109,14 +108,14 @@ def _in_processes(
             while waiting and idle:
                 place, piece = idle.pop(), waiting.pop()
                 note(f"{place[1].device}: {piece.label}")
-                busy[pool.submit(_ask, place[0], (piece, ledger, place[1]))] = (place, piece)
+                busy[pool.submit(_ask, place[0], (piece, score_cache, place[1]))] = (place, piece)
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 place, piece = busy.pop(future)
                 finished(piece, future.result())
                 idle.append(place)
 
 
-def _ask(worker: Any, order: tuple[Piece, Ledger, Bench]) -> float:
+def _ask(worker: Any, order: tuple[Piece, ScoreCache, Bench]) -> float:
     try:
         pickle.dump(order, worker.stdin)
         worker.stdin.flush()
@@ -142,11 +141,11 @@ def serve() -> None:
     bench = None
     try:
         while True:
-            piece, ledger, given = pickle.load(sys.stdin.buffer)
+            piece, score_cache, given = pickle.load(sys.stdin.buffer)
             bench = bench or given
             answer: object
             try:
-                answer = _timed(piece, ledger, bench)
+                answer = _timed(piece, score_cache, bench)
             except Exception as error:
                 is_explained = isinstance(error, UserError | OSError) or type(error).__name__ == "OutOfMemoryError"
                 answer = error if is_explained else RuntimeError(f"{piece.label} failed.\n{traceback.format_exc()}")

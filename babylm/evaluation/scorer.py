@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from babylm.errors import require
-from babylm.evaluation.batches import Batch, row_batches, tree_batches
+from babylm.evaluation.batches import Batch, Pass, faster_passes, on_device, plain_pass, row_batches, tree_batches
 from babylm.evaluation.candidates import Candidate
-from babylm.evaluation.passes import Pass, faster_passes, on_device, plain_pass
 from babylm.models.base import is_altered
 
 if TYPE_CHECKING:

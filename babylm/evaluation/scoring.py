@@ -16,7 +16,7 @@ from babylm.evaluation.results import Evaluation, TaskResult, check_backend
 from babylm.evaluation.scorer import Scorer, context_length, has_position_table, usable_length
 from babylm.evaluation.tasks import Task
 from babylm.models.cpu import fastest_attention
-from babylm.tokenization.dropout import dropout_off
+from babylm.tokenization.folder import dropout_off
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase

@@ -4,17 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from babylm.console import note
-from babylm.evaluation.aoa import FEWEST_POINTS, AoaResult
-from babylm.evaluation.aoa_data import AoaTask
+from babylm.evaluation.aoa import FEWEST_POINTS, AoaResult, AoaTask
 from babylm.evaluation.history import history_of
-from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.loading import Location, read_config
 from babylm.evaluation.milestones import Milestone
-from babylm.evaluation.reading import ReadingResult
-from babylm.evaluation.reading_tables import ReadingTask
+from babylm.evaluation.reading import ReadingResult, ReadingTask
 from babylm.evaluation.record import record_evaluation
 from babylm.evaluation.results import Evaluation, TaskResult
 from babylm.evaluation.scheduling import work_through
-from babylm.evaluation.subject import Location, read_config
+from babylm.evaluation.score_cache import ScoreCache
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.tasks import Task
 from babylm.evaluation.work import Bench, Piece, about_milestone
@@ -60,12 +58,14 @@ def score_milestones(
     tasks: Sequence[AnyTask],
     final: Location,
     backend: str,
-    ledger: Ledger,
+    score_cache: ScoreCache,
     bench: Bench,
 ) -> tuple[dict[str, Evaluation], list[AoaResult]]:
     """Each milestone's scores, which its run also records, and the age of acquisition over them all."""
     own = backends_of(milestones, final, backend)
-    done = work_through([Piece(each.location, task, own[each]) for each in milestones for task in tasks], ledger, bench)
+    done = work_through(
+        [Piece(each.location, task, own[each]) for each in milestones for task in tasks], score_cache, bench
+    )
     scored = {}
     for milestone in milestones:
         if (evaluation := evaluation_of(milestone.location, own[milestone], done)).scores:
@@ -74,9 +74,9 @@ def score_milestones(
     return scored, acquisition_of(done)
 
 
-def keep(ledger: Ledger, location: Location, evaluation: Evaluation) -> None:
+def keep(score_cache: ScoreCache, location: Location, evaluation: Evaluation) -> None:
     """Spare a later command the work of a finished evaluation."""
     found: list[tuple[AnyTask, Any]] = [(result.task, result.log_probs) for result in evaluation.results]
     found += [(result.task, result.surprisals) for result in evaluation.human if isinstance(result, ReadingResult)]
     for task, result in found:
-        ledger.once(location, Piece(location, task, evaluation.backend).key, lambda result=result: result)  # type: ignore[misc]
+        score_cache.once(location, Piece(location, task, evaluation.backend).key, lambda result=result: result)  # type: ignore[misc]

@@ -7,9 +7,9 @@ from typing import Any
 
 from babylm.console import note
 from babylm.errors import require
-from babylm.evaluation.aoa_data import CHILDREN, CONTEXTS, AoaTask, read_aoa
+from babylm.evaluation.aoa import CHILDREN, CONTEXTS, AoaTask, read_aoa
 from babylm.evaluation.formats import is_item_file
-from babylm.evaluation.reading_tables import ReadingTask, is_reading_table, read_table
+from babylm.evaluation.reading import ReadingTask, is_reading_table, read_table
 from babylm.evaluation.tasks import Task, find_tasks, open_source
 
 AnyTask = Task | ReadingTask | AoaTask

@@ -12,13 +12,13 @@ import numpy as np
 from babylm.console import caution, progress_bar
 from babylm.errors import require
 from babylm.evaluation.candidates import Candidate, require_offsets
-from babylm.evaluation.reading_tables import Word
+from babylm.evaluation.loading import LoadedModel
+from babylm.evaluation.reading import Word
 from babylm.evaluation.scorer import Scorer, context_length
 from babylm.evaluation.scoring import check_embedding, require_mask, scoring_mode
-from babylm.evaluation.subject import Subject
 from babylm.evaluation.suite import NO_SURPRISAL
 from babylm.evaluation.tasks import MAX_TOKENS
-from babylm.tokenization.dropout import dropout_off
+from babylm.tokenization.folder import dropout_off
 
 # A masked model predicts the first of these, so that the text does not seem to end there.
 _MASKS = 3
@@ -27,13 +27,13 @@ _MASKS = 3
 class Surprisals:
     """Each method takes many words, and computes a context that they share once."""
 
-    def __init__(self, subject: Subject, batch_tokens: int | None = None) -> None:
-        require(subject.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
-        require_mask(subject.tokenizer, subject.backend)
-        require_offsets(subject.tokenizer)
-        self._subject, self._tokenizer, self._batch_tokens = subject, subject.tokenizer, batch_tokens
-        self._is_causal, self._shift = subject.backend == "causal", int(subject.backend != "mlm")
-        self._limit = min(context_length(subject.model) or MAX_TOKENS, MAX_TOKENS)
+    def __init__(self, loaded: LoadedModel, batch_tokens: int | None = None) -> None:
+        require(loaded.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
+        require_mask(loaded.tokenizer, loaded.backend)
+        require_offsets(loaded.tokenizer)
+        self._subject, self._tokenizer, self._batch_tokens = loaded, loaded.tokenizer, batch_tokens
+        self._is_causal, self._shift = loaded.backend == "causal", int(loaded.backend != "mlm")
+        self._limit = min(context_length(loaded.model) or MAX_TOKENS, MAX_TOKENS)
         # The special tokens that the tokenizer puts before and after a text.
         probe = self._tokenizer("a", return_special_tokens_mask=True)
         added = probe["special_tokens_mask"]

@@ -11,12 +11,10 @@ from typing import Any, Literal, NamedTuple
 from babylm.cache import fingerprint
 from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
-from babylm.corpus.records import read_records
-from babylm.corpus.unusable import UnusableRows, name_lines
+from babylm.corpus.tables import UnusableRows, name_lines, read_records
 from babylm.errors import UserError, require
 from babylm.evaluation.download import OFFICIAL_SETS, download_official
 from babylm.evaluation.formats import CHALLENGE_FORMATS, OWN_PAIRS, Format, Item, Row, RowError, file_stem, is_item_file
-from babylm.evaluation.unread import name_unread, unpacking_advice
 
 # Attention takes memory by the square of the length, and many models have no limit of their own.
 MAX_TOKENS = 2048
@@ -278,3 +276,38 @@ def _read_task(
         names = [f"{item.path.parent.name}/{item.subtask}" for item in items]
         items = [replace(item, subtask=n, phenomenon=n) for item, n in zip(items, names, strict=True)]
     return Task(name, kind, folder, items, left_out=len(decoded) - len(items))
+
+
+# Names what lies among the tasks and looks like one, but is not read.
+
+_ARCHIVE = re.compile(r"\.(zip|7z|rar|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+_MAY_HOLD_ITEMS = re.compile(r"\.(json|jsonl|txt|tab|xlsx?|ods|numbers|arrow|pq|csv|tsv)(\.\w+)?$", re.IGNORECASE)
+
+
+def unpacking_advice(path: Path) -> str | None:
+    """None unless `path` is named like an archive."""
+    if not _ARCHIVE.search(path.name):
+        return None
+    password = ", with the password in the challenge's README (github.com/babylm-org/babylm-eval)"
+    return f"Unpack it into the folder {_unpacked(path)}{password * path.name.startswith('ewok')}."
+
+
+def name_unread(folder: Path, entries: list[Path], kind_of: Callable[[Path], str | None]) -> None:
+    """`kind_of` gives the challenge's task that a name stands for."""
+    others = []
+    for entry in entries:
+        if entry.is_dir() or is_item_file(entry):
+            continue
+        if advice := unpacking_advice(entry):
+            if not _unpacked(entry).is_dir():
+                caution(f"{entry} is an archive, and is not scored. {advice}")
+        elif kind_of(entry.with_name(entry.name.partition(".")[0])) or not entry.exists():
+            caution(f"{entry} is not scored: a task is a folder of .jsonl, .csv, .tsv or .parquet files.")
+        elif _MAY_HOLD_ITEMS.search(entry.name):
+            others.append(entry.name)
+    if others:
+        note(f"Not read in {folder}, being neither .jsonl, .csv, .tsv nor .parquet: {', '.join(others)}")
+
+
+def _unpacked(archive: Path) -> Path:
+    return archive.parent / _ARCHIVE.sub("", archive.name)

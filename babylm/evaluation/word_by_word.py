@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from babylm.corpus.reading import ReadOptions, read_lines
-from babylm.corpus.records import record_form
+from babylm.corpus.tables import record_form
 from babylm.errors import require
-from babylm.evaluation.reading_tables import Word
+from babylm.evaluation.reading import Word
 from babylm.spreadsheets import as_csv
 
 # Every token's context is held in memory.

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from babylm.errors import UserError
-from babylm.evaluation.aoa_data import AoaTask
+from babylm.evaluation.aoa import AoaTask
 from babylm.evaluation.finetuning.data import Classification
-from babylm.evaluation.finetuning.recipe import Recipe
-from babylm.evaluation.reading_tables import ReadingTask
-from babylm.evaluation.subject import Location, Subject, load_subject
+from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.loading import LoadedModel, Location, load_scored_model
+from babylm.evaluation.reading import ReadingTask
 from babylm.evaluation.suite import AnyTask
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Bench:
     device: "torch.device"
     trust_remote_code: bool = False
     batch_tokens: int | None = None
-    _loaded: tuple[Location, Subject] | None = None
+    _loaded: tuple[Location, LoadedModel] | None = None
 
     def compute(self, piece: Piece) -> Any:
         from babylm.evaluation.finetuning.tuning import fine_tune
@@ -83,9 +83,9 @@ class Bench:
         return measure(self._loaded[1], piece.task, self.batch_tokens)
 
 
-def load_milestone(location: Location, backend: str, trust_remote_code: bool) -> Subject:
+def load_milestone(location: Location, backend: str, trust_remote_code: bool) -> LoadedModel:
     with about_milestone(location):
-        return load_subject(location, backend, trust_remote_code=trust_remote_code)
+        return load_scored_model(location, backend, trust_remote_code=trust_remote_code)
 
 
 @contextmanager

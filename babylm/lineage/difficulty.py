@@ -16,7 +16,7 @@ from babylm.console import note, progress_bar
 from babylm.data.curriculum import Curriculum, Units
 from babylm.devices import pick_device
 from babylm.errors import require
-from babylm.lineage.relatives import Relative
+from babylm.lineage.pretrained import OtherModel
 from babylm.lineage.teachers import as_network
 
 _FORMAT_VERSION = 1
@@ -36,8 +36,8 @@ class ModelLoss(Curriculum):
     trust_remote_code: bool = False
 
     @cached_property
-    def scorer(self) -> Relative:
-        return Relative("curriculum.model_path", self.model_path, self.trust_remote_code, self.backend)
+    def scorer(self) -> OtherModel:
+        return OtherModel("curriculum.model_path", self.model_path, self.trust_remote_code, self.backend)
 
     def __getstate__(self) -> dict[str, object]:
         """A loader's workers need the order, not the model."""
@@ -50,18 +50,18 @@ class ModelLoss(Curriculum):
             with progress_bar() as bar:
                 for _ in bar.track(range(0, len(units), _UNITS_AT_ONCE), description="Scoring the text"):
                     losses.append(self._losses(list(islice(texts, _UNITS_AT_ONCE))))
-            self.scorer.subject.model.cpu()
+            self.scorer.loaded.model.cpu()
             found = np.concatenate(losses)
             # A unit that is a single token has nothing to predict it from, if the tokenizer has no start token.
             np.save(draft / "losses.npy", np.nan_to_num(found, nan=np.nanmean(found)))
 
-        model = self.scorer.location.fingerprint(), self.scorer.subject.backend
+        model = self.scorer.location.fingerprint(), self.scorer.loaded.backend
         key = fingerprint(_FORMAT_VERSION, model, units.store.folder.name, units.lines.tolist())
         return np.load(cached(units.store.cache_root, "difficulties", key, build) / "losses.npy")
 
     @torch.no_grad()
     def _losses(self, texts: list[str]) -> np.ndarray:
-        backend, tokenizer = self.scorer.subject.backend, self.scorer.subject.tokenizer
+        backend, tokenizer = self.scorer.loaded.backend, self.scorer.loaded.tokenizer
         device = pick_device("auto")
         network, (sums, counts) = as_network(self.scorer)[0].to(device).eval(), np.zeros((2, len(texts)))
         require(backend == "causal" or tokenizer.mask_token_id is not None, f"{self.scorer} has no mask token.")
@@ -83,7 +83,7 @@ class ModelLoss(Curriculum):
 
     def _batches(self, texts: list[str]) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, int]]:
         """Rows of like length: their units, ids and sizes, and the number of start tokens that each has."""
-        tokenizer = self.scorer.subject.tokenizer
+        tokenizer = self.scorer.loaded.tokenizer
         start = [id_ for id_ in (tokenizer.bos_token_id, tokenizer.cls_token_id) if id_ is not None][:1]
         length = min(tokenizer.model_max_length, _LONGEST_ROW) - len(start)
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}

@@ -19,12 +19,12 @@ from babylm.console import note, warn
 from babylm.corpus.sketch import united
 from babylm.errors import UserError, require
 from babylm.files import atomic_folder, read_json, write_text
+from babylm.hf import stages
+from babylm.hf.card import lineage_card
+from babylm.hf.save import write_card
+from babylm.hf.stages import Stage
 from babylm.lineage.parent import training_sketch
-from babylm.lineage.relatives import Relative
-from babylm.models import stages
-from babylm.models.card import lineage_card
-from babylm.models.export import write_card
-from babylm.models.stages import Stage
+from babylm.lineage.pretrained import OtherModel
 from babylm.output import OutputFolder
 from babylm.trees import flatten
 
@@ -34,7 +34,7 @@ _TOKENIZER_FILES = ("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", 
 _OF_TRAINING = re.compile(r"dropout|pdrop|_version$|dtype$|_name_or_path|trained_length|max_seq_len|use_cache|_map\.")
 
 
-def merge_models(models: Sequence[Relative], weights: Sequence[float], output: OutputFolder) -> None:
+def merge_models(models: Sequence[OtherModel], weights: Sequence[float], output: OutputFolder) -> None:
     """`weights` sum to 1."""
     folders = [model.folder(*_FILES) for model in models]
     with ExitStack() as stack:
@@ -64,7 +64,7 @@ def merge_models(models: Sequence[Relative], weights: Sequence[float], output: O
     note(f"The mean of {len(models)} models is in {output.path}. It has seen {facts['words_seen']:,} words{unknown}.")
 
 
-def _open_weights(model: Relative, folder: Path, stack: ExitStack) -> dict[str, Any]:
+def _open_weights(model: OtherModel, folder: Path, stack: ExitStack) -> dict[str, Any]:
     """For each tensor, the open file that has it. Nothing but the headers is read yet."""
     files = sorted(folder.glob("*.safetensors"))
     require(files, f"{model} has no .safetensors file. Load it with transformers and save it again.")
@@ -103,7 +103,7 @@ def _require_equal(one: dict[str, Any], other: dict[str, Any], problem: str) -> 
         )
 
 
-def _history(models: Sequence[Relative], weights: Sequence[float]) -> list[Stage]:
+def _history(models: Sequence[OtherModel], weights: Sequence[float]) -> list[Stage]:
     """The trunk and every branch, and the merge itself as a stage that sees no word."""
     histories = [model.history for model in models]
     if not set.intersection(*({stage.id for stage in own if stage.role == "weights"} for own in histories)):

@@ -17,9 +17,9 @@ from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import text_fingerprint
 from babylm.errors import UserError, require
 from babylm.evaluation.milestones import is_milestone, run_of, words_of
-from babylm.lineage.relatives import Relative
+from babylm.hf.load import GPT_BERT
+from babylm.lineage.pretrained import OtherModel
 from babylm.models.base import LanguageModel
-from babylm.models.loading import GPT_BERT
 from babylm.models.plain import SUPPLIED
 from babylm.models.probing import agree, probe_mode
 
@@ -34,7 +34,7 @@ _GPT_BERT_KEYS = {
 _ADVICE = "Leave out model= and its keys to take its architecture, or set them as in its run."
 
 
-def model_settings(parent: Relative) -> dict[str, Any]:
+def model_settings(parent: OtherModel) -> dict[str, Any]:
     """The section `model` that builds its architecture. A class of the user's is never taken from a file."""
     config = parent.config
     if code := config.get("babylm_code"):
@@ -59,9 +59,9 @@ def model_settings(parent: Relative) -> dict[str, Any]:
     return {"_target_": "babylm.models.native.Native", "config": str(parent.location.source), "dropout": dropout}
 
 
-def give_weights(parent: Relative, model: LanguageModel) -> None:
+def give_weights(parent: OtherModel, model: LanguageModel) -> None:
     """Afterwards `model` gives the parent's logits, which shows settings that differ without changing a shape."""
-    theirs, size = parent.subject.model, model.pretrained.config.get_text_config().vocab_size
+    theirs, size = parent.loaded.model, model.pretrained.config.get_text_config().vocab_size
     if theirs.config.get_text_config().vocab_size != size:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -76,32 +76,32 @@ def give_weights(parent: Relative, model: LanguageModel) -> None:
     model.pretrained.load_state_dict(weights)
     ids = size // 2 + torch.arange(4)[None]
     with probe_mode(model):
-        found = model(ids, None, parent.subject.backend == "causal", None)
+        found = model(ids, None, parent.loaded.backend == "causal", None)
         require(
             agree(found, theirs(input_ids=ids).logits[0]),
             f"with the weights of {parent}, this model gives other logits than it does. {_ADVICE}",
         )
 
 
-def passed_milestones(parent: Relative) -> list[Path]:
+def passed_milestones(parent: OtherModel) -> list[Path]:
     """Those of its run up to the parent itself. The challenge wants them with the final model."""
     run, own = run_of(parent.location), parent.location.revision
     found = [path for path in sorted(run.milestones.glob("chck_*")) if is_milestone(path.name)] if run else []
     return [path for path in found if not is_milestone(own) or words_of(path.name) <= words_of(own)]
 
 
-def training_sketch(relative: Relative, cache_root: Path) -> np.ndarray | None:
+def training_sketch(other: OtherModel, cache_root: Path) -> np.ndarray | None:
     """Earlier releases wrote none. Their text is read again, if it is still where the run found it."""
-    if relative.sketch is not None or "babylm_backend" not in relative.config:
-        return relative.sketch
-    if run := run_of(relative.location):
+    if other.sketch is not None or "babylm_backend" not in other.config:
+        return other.sketch
+    if run := run_of(other.location):
         stored = {"rules": 1} | run.read_config()["data"]
         settings = {field.name: stored[field.name] for field in fields(CorpusSettings) if field.name in stored}
         # Without data.train, it would be a download.
         with suppress(UserError), silenced():
             if stored["train"] is not None or stored["name"] == "demo":
                 corpus = load_corpus(TypeAdapter(CorpusSettings).validate_python(settings), cache_root)
-                if text_fingerprint(corpus) == relative.history[-1].text_fingerprint:
+                if text_fingerprint(corpus) == other.history[-1].text_fingerprint:
                     return sketch_of(corpus.train, cache_root)
-    note(f"{relative} does not tell which text it trained on, so validation cannot be checked against that.")
+    note(f"{other} does not tell which text it trained on, so validation cannot be checked against that.")
     return None

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from babylm.errors import require
 from babylm.evaluation.scorer import usable_length
-from babylm.lineage.relatives import Relative
+from babylm.hf.load import GPT_BERT, PLAIN
+from babylm.lineage.pretrained import OtherModel
 from babylm.models.adapter import Adapter
 from babylm.models.base import BIDIRECTIONAL, CAUSAL, LanguageModel
 from babylm.models.gpt_bert import GptBertLanguageModel
-from babylm.models.loading import GPT_BERT, PLAIN
 from babylm.models.plain import PlainLanguageModel
 from babylm.objectives.base import Objective
 from babylm.objectives.distillation import Teacher, Teachers
@@ -16,10 +16,10 @@ from babylm.objectives.mtp import Mtp
 from babylm.objectives.prediction import TokenObjective
 
 
-def as_network(relative: Relative) -> tuple[LanguageModel, frozenset[str]]:
+def as_network(other: OtherModel) -> tuple[LanguageModel, frozenset[str]]:
     """The model as training calls one, and the kinds of attention that it has learnt."""
-    model, backend = relative.subject.model, relative.subject.backend
-    require(backend != "rtd", f"{relative} spots replaced tokens, and gives no probabilities of tokens.")
+    model, backend = other.loaded.model, other.loaded.backend
+    require(backend != "rtd", f"{other} spots replaced tokens, and gives no probabilities of tokens.")
     attention = CAUSAL if backend == "causal" else BIDIRECTIONAL
     if model.config.model_type not in (GPT_BERT, PLAIN):
         adapter = Adapter(model, causal=backend == "causal")
@@ -28,11 +28,11 @@ def as_network(relative: Relative) -> tuple[LanguageModel, frozenset[str]]:
     if backend == "mntp":
         # An export of the first releases does not tell, and most are hybrids.
         could = getattr(model.config, "attention_kinds", CAUSAL | BIDIRECTIONAL)
-        attention = frozenset(relative.history[-1].attention or could)
+        attention = frozenset(other.history[-1].attention or could)
     return (GptBertLanguageModel if model.config.model_type == GPT_BERT else PlainLanguageModel)(model), attention
 
 
-def gather_teachers(relatives: Sequence[Relative], objective: Objective, alpha: float, temperature: float) -> Teachers:
+def gather_teachers(others: Sequence[OtherModel], objective: Objective, alpha: float, temperature: float) -> Teachers:
     name = type(objective).__name__
     require(
         type(objective).loss is TokenObjective.loss and not isinstance(objective, Mtp),
@@ -40,18 +40,16 @@ def gather_teachers(relatives: Sequence[Relative], objective: Objective, alpha: 
         "Choose clm, mlm, mntp or gpt_bert, or a subclass that leaves `loss` as it is.",
     )
     members = []
-    for relative in relatives:
-        network, attention = as_network(relative)
+    for other in others:
+        network, attention = as_network(other)
         require(
             attention & objective.attention,
-            f"{relative} has learnt only {min(attention)} attention, which the objective {name} never uses.",
+            f"{other} has learnt only {min(attention)} attention, which the objective {name} never uses.",
         )
         config = network.pretrained.config.get_text_config()
-        size = min(config.vocab_size, len(relative.subject.tokenizer))
+        size = min(config.vocab_size, len(other.loaded.tokenizer))
         members.append(
-            Teacher(
-                network, attention, int(relative.subject.backend == "mntp"), size, usable_length(network.pretrained)
-            )
+            Teacher(network, attention, int(other.loaded.backend == "mntp"), size, usable_length(network.pretrained))
         )
     for kind in objective.attention:
         require(

@@ -1,1 +1,1 @@
-"""GPT-BERT, the adapters for transformers architectures and plain modules, and their exports."""
+"""The networks: GPT-BERT, rotary, and adapters for transformers architectures and plain modules."""

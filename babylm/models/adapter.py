@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from babylm.models.base import LanguageModel, is_altered
-from babylm.models.cheap_dropout import CheapDropout
+from babylm.models.cpu import CheapDropout
 from babylm.models.fast_ops import select
+from babylm.models.inputs import Inputs, States
 from babylm.models.shared_ops import padding_last
-from babylm.models.tensors import Inputs, States
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

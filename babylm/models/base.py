@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from torch import Tensor, nn
 
 from babylm.errors import require
-from babylm.models.isolation import piece_by_piece
-from babylm.models.tensors import Inputs, States
+from babylm.models.inputs import Inputs, States, piece_by_piece
 from babylm.tokenization.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

@@ -21,8 +21,7 @@ from babylm.models.base import (
     is_altered,
 )
 from babylm.models.fast_ops import select
-from babylm.models.isolation import pairs_within
-from babylm.models.tensors import Inputs, States
+from babylm.models.inputs import Inputs, States, pairs_within
 from babylm.tokenization.vocabulary import Vocabulary
 
 

@@ -22,10 +22,10 @@ from babylm.models.base import (
     has_hooks,
 )
 from babylm.models.fast_ops import select
+from babylm.models.inputs import Inputs, States
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.models.rotary import Rotary
 from babylm.models.shared_ops import padding_last
-from babylm.models.tensors import Inputs, States
 from babylm.tokenization.vocabulary import Vocabulary
 
 # The constructor gets those of these that it declares. `outputs` is vocab_size, or 2 for replaced token detection.

@@ -13,7 +13,7 @@ from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption, Masked
 from babylm.masking.noise import Noise
 from babylm.models.base import Architecture, LanguageModel
-from babylm.models.tensors import Inputs
+from babylm.models.inputs import Inputs
 from babylm.tokenization.vocabulary import Vocabulary
 
 NO_TARGET = -100

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from babylm.models.base import LanguageModel, isolating
-from babylm.models.windows import window_columns, window_of
+from babylm.models.inputs import window_columns, window_of
 from babylm.objectives.base import Examples
 
 

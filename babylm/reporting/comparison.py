@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from babylm.reporting import comparability, statistics
 from babylm.reporting.contents import with_common_task_names
-from babylm.reporting.later import with_later_figures
-from babylm.reporting.runs import LeftOut, Run, counted
+from babylm.reporting.runs import LeftOut, Run, counted, with_later_figures
 from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
 from babylm.reporting.statistics import ALPHA, Difference, Estimate
 from babylm.reporting.wording import number, with_interval

@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from babylm.console import note
+from babylm.evaluation.loading import locate
 from babylm.evaluation.milestones import run_of
 from babylm.evaluation.record import recorded
-from babylm.evaluation.subject import locate
 from babylm.files import read_json, write_text
 from babylm.output import FolderTakenError
 from babylm.reporting import page, plots
 from babylm.reporting.comparability import direction
 from babylm.reporting.contents import own_config
-from babylm.reporting.later import with_later_figures
 from babylm.reporting.milestone_plots import milestone_parts
-from babylm.reporting.runs import Run, counted, is_finite, is_metric
+from babylm.reporting.runs import Run, counted, is_finite, is_metric, with_later_figures
 from babylm.reporting.settings import as_text
 from babylm.reporting.tables import Table
 from babylm.reporting.wording import BETTER, number
@@ -97,7 +96,7 @@ def _parts(run: Run) -> Iterator[page.Html]:
         yield page.paragraph("No metric was logged more than once.")
 
     if shares:
-        yield from _diet(run, shares)
+        yield from _source_shares(run, shares)
     yield from milestone_parts(recorded(RunFolder(run.folder)))
     yield from _subtasks(RunFolder(run.folder).evaluation / "details.json")
     yield page.heading("How it was made")
@@ -108,7 +107,7 @@ def _parts(run: Run) -> Iterator[page.Html]:
     yield page.folded("Data and versions", page.table(Table(["Key", "Value"], rows)))
 
 
-def _diet(run: Run, shares: list[str]) -> Iterator[page.Html]:
+def _source_shares(run: Run, shares: list[str]) -> Iterator[page.Html]:
     yield page.heading("What was seen when")
     figures = {"Each source's share of the tokens": plots.stacked([run.curves[name] for name in shares])}
     if _DIFFICULTY in run.curves:

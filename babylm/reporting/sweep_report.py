@@ -1,6 +1,6 @@
 """From folders of runs to the report: in the terminal and as files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,17 +8,16 @@ from babylm.console import console, note, one_line, warn
 from babylm.errors import require
 from babylm.files import require_writable, write_text
 from babylm.output import OutputFolder
-from babylm.reporting import page, sweep_tables
-from babylm.reporting.comparison import Comparison, compare
-from babylm.reporting.headline import headlines
+from babylm.reporting import page, statistics, sweep_tables
+from babylm.reporting.comparability import direction
+from babylm.reporting.comparison import FEWEST_SEEDS, Comparison, Result, compare
 from babylm.reporting.items import ItemComparison, compare_items
-from babylm.reporting.paper_table import PaperTable, paper_table
+from babylm.reporting.paper_table import PaperTable, find_scored_models, paper_table
 from babylm.reporting.runs import counted, find_runs, is_run_folder
-from babylm.reporting.scored_models import find_scored_models
 from babylm.reporting.settings import Defaults, with_names
-from babylm.reporting.sweep_figures import sweep_figures
-from babylm.reporting.sweep_page import sweep_page
-from babylm.reporting.tables import as_latex, as_markdown, markdown_text, show
+from babylm.reporting.sweep_plots import Plot, sweep_figures
+from babylm.reporting.tables import Table, as_latex, as_markdown, markdown_text, show
+from babylm.reporting.wording import number, with_interval
 from babylm.training.run_folder import Upgrade
 
 _KINDS = ("md", "csv", "tex")
@@ -146,3 +145,103 @@ def _print_report(
     for notice in sweep_tables.notices(comparison):
         warn(one_line(notice))
     note("")
+
+
+# The first lines of a report: how large each effect is on the main metric, and what would settle it.
+
+# Fixed beforehand, because the metric with the largest effect would flatter.
+_MAIN_METRICS = ("eval/overall", "eval/nlp_average", "eval/blimp", "eval/", "valid/bits_per_byte", "valid/", "train/")
+_MOST_LINES = 5
+_MOST_SEEDS = 200
+
+
+def headlines(comparison: Comparison, wanted: Sequence[str] = ()) -> Iterator[str]:
+    """The main metric is the first of `wanted`, or else the sweep's own target or the broadest score."""
+    compared = [result for result in comparison.results if result.difference]
+    target = comparison.baseline.runs[0].config.get("optimized_metric")
+    names = list(dict.fromkeys(result.metric for result in compared))
+    exact = [name for name in (*wanted[:1], target) if name in names]
+    ranked = [*exact, *(name for start in _MAIN_METRICS for name in names if name.startswith(start))]
+    if not ranked:
+        return
+    results = [result for result in compared if result.metric == ranked[0]]
+    results.sort(key=lambda result: -direction(result.metric) * result.difference.estimate.value)  # type: ignore[union-attr]
+    for result in results[:_MOST_LINES]:
+        yield f"{_effect(comparison, result)} {_standing(comparison, result)}"
+    if rest := results[_MOST_LINES:]:
+        yield f"The tables have the other {counted(len(rest), 'setting')}."
+
+
+def _effect(comparison: Comparison, result: Result) -> str:
+    base, metric = comparison.by_metric[result.metric][0].mean, result.metric
+    assert base and result.difference
+    change = result.difference.estimate
+    is_score = metric.startswith("eval/")
+    size = " points" if is_score else f", or {change.value / abs(base.value):+.1%}," if base.value else ""
+    return (
+        f"{result.setting.label} changes {metric} by {with_interval(metric, change, signed=True)}{size} "
+        f"from the {number(metric, base.value)} of {comparison.baseline.label}."
+    )
+
+
+def _standing(comparison: Comparison, result: Result) -> str:
+    assert result.difference
+    if result.distinguishable:
+        return "That is more than the noise between seeds."
+    if result.verdict == "identical":
+        return "Their figures are identical."
+    if result.seeds < FEWEST_SEEDS or result.difference.estimate.p is None:
+        return f"Whether that is noise takes at least {max(FEWEST_SEEDS, result.seeds + 1)} seeds to tell."
+    baseline = comparison.by_metric[result.metric][0]
+    needed = statistics.seeds_needed(result.by_seed, baseline.by_seed, comparison.tests, _MOST_SEEDS)
+    if needed is None:
+        return f"That could be noise, and is so small beside it that {_MOST_SEEDS} seeds would not settle it."
+    return (
+        f"That could be noise. If the effect and the spread are as measured, about {max(needed, result.seeds + 1)} "
+        "seeds a setting would settle it four times out of five."
+    )
+
+
+# The report.html of a sweep.
+
+
+def sweep_page(
+    comparison: Comparison,
+    headlines: Sequence[str],
+    paper: PaperTable,
+    plots: Sequence[Plot],
+    items: Sequence[ItemComparison],
+) -> Iterator[page.Html]:
+    yield page.paragraph(sweep_tables.overview(comparison))
+    yield page.box("headline", headlines)
+    yield page.table(paper.as_table())
+    yield page.paragraph(" ".join(text for text in paper.notes if text not in comparison.warnings))
+    yield page.box("verdict", comparison.conclusions())
+    yield page.box("warning", sweep_tables.notices(comparison))
+    yield page.paragraph(sweep_tables.method(comparison))
+    for metric, results in comparison.by_metric.items():
+        yield page.heading(sweep_tables.metric_title(metric))
+        yield page.table(sweep_tables.metric_table(results))
+        yield page.plots({plot.caption: plot.drawn.svg for plot in plots if plot.metric == metric})
+
+    if items:
+        yield page.heading("Item by item")
+        yield page.paragraph(sweep_tables.ITEMS_NOTE)
+        yield page.table(sweep_tables.items_table(items))
+        for each in items:
+            subtasks = page.table(sweep_tables.subtasks_table(each))
+            yield page.folded(f"{each.task} by subtask: {each.setting.label}", subtasks)
+            if each.sentences:
+                sentences = page.table(sweep_tables.sentences_table(each))
+                yield page.folded(f"{each.task}, the sentences that differ most: {each.setting.label}", sentences)
+
+    yield page.heading("Runs")
+    metrics = list(comparison.by_metric)
+    rows = [
+        [run.name, run.seed, *(number(m, run.metrics[m]) if m in run.metrics else "" for m in metrics)]
+        for setting in comparison.settings
+        for run in setting.runs
+    ]
+    yield page.table(Table(["Folder", "Seed", *metrics], rows, right=range(1, len(metrics) + 2)))
+    if len(comparison.settings) > 1:
+        yield page.folded("Every key that differs", page.table(sweep_tables.differing_keys(comparison)))

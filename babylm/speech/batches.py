@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from babylm.speech.examples import Example
-from babylm.speech.symbols import PAD
+from babylm.speech.batch_plan import Example
+from babylm.speech.vocabulary import PAD
 
 
 class Batch(NamedTuple):

@@ -11,7 +11,7 @@ import yaml
 
 from babylm.console import warn
 from babylm.errors import UserError, require
-from babylm.speech.symbols import EOS, SPECIAL_SYMBOLS
+from babylm.speech.vocabulary import EOS, SPECIAL_SYMBOLS
 
 _MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQ")

@@ -1,17 +1,18 @@
 """Features of many recordings in one memory-mapped file, computed once."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from babylm.cache import cached, fingerprint
-from babylm.console import note, progress_bar
+from babylm.console import caution, note, progress_bar
+from babylm.errors import UserError
 from babylm.files import read_json, write_json
-from babylm.speech.audio import BadAudio, read_bytes, read_features
+from babylm.speech.audio import BadAudio, count_frames, read_bytes, read_features
 from babylm.speech.features import MEL_BINS
-from babylm.speech.manifest import Recording
+from babylm.speech.manifest import Recording, Utterance
 
 _FORMAT_VERSION = 1
 
@@ -72,3 +73,44 @@ def _digest(recording: Recording) -> str:
         return hashlib.sha256(read_bytes(recording)).hexdigest()
     except BadAudio as problem:
         return str(problem)
+
+
+# Finds the rows that cannot be used before any features are computed, and names them all at once.
+
+
+def screen(utterances: Sequence[Utterance], max_frames: int | None = None) -> tuple[list[str], list[str]]:
+    """A line for each row whose audio is bad, and one for each that has more than `max_frames`."""
+    found: dict[Recording, int | str] = {}
+    with progress_bar() as bar:
+        for recording in bar.track(dict.fromkeys(row.recording for row in utterances), description="Checking audio"):
+            try:
+                found[recording] = count_frames(recording)
+            except BadAudio as problem:
+                found[recording] = str(problem)
+    bad, long = [], []
+    for row in utterances:
+        if isinstance(result := found[row.recording], str):
+            bad.append(row.described(result))
+        elif max_frames and result > max_frames:
+            long.append(row.described(f"has {result} frames of 10 ms, over max_source_positions={max_frames}"))
+    return bad, long
+
+
+def report_unusable(bad: Iterable[str], skip: bool, skip_key: str, others: Sequence[str] = (), fix: str = "") -> int:
+    """Refuse `bad` audio and the `others`, which `fix` mends. With `skip`, bad audio is a warning. Return its count."""
+    lines = list(dict.fromkeys(bad))
+    refused = [*([] if skip else lines), *others]
+    if refused:
+        fixes = [f"Repair the paths or files, or set {skip_key}=true."] * (len(refused) > len(others))
+        raise UserError(listed(f"{_recordings(refused)} cannot be used. {' '.join([*fixes, fix]).strip()}", refused))
+    if lines:
+        caution(listed(f"going on without {_recordings(lines)}:", lines))
+    return len(lines)
+
+
+def listed(heading: str, lines: Sequence[str]) -> str:
+    return f"{heading} {lines[0]}" if len(lines) == 1 else "\n  ".join([heading, *lines])
+
+
+def _recordings(lines: Sequence[str]) -> str:
+    return f"{len(lines):,} recording{'s' * (len(lines) != 1)}"

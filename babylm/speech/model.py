@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from babylm.errors import require
 from babylm.speech.features import MEL_BINS
-from babylm.speech.symbols import PAD
+from babylm.speech.vocabulary import PAD
 
 _Layer = TypeVar("_Layer", nn.TransformerEncoderLayer, "_DecoderLayer")
 

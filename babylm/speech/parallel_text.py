@@ -9,8 +9,7 @@ import numpy as np
 from babylm.corpus.reading import ReadOptions, read_lines
 from babylm.errors import UserError, require
 from babylm.speech.fairseq_files import read_binarised, read_dictionary
-from babylm.speech.symbols import BOS, PAD, join_symbols, language_of
-from babylm.speech.vocabulary import Vocabulary
+from babylm.speech.vocabulary import BOS, PAD, Vocabulary, join_symbols, language_of
 
 
 @dataclass(frozen=True)

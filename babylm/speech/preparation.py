@@ -11,16 +11,14 @@ from babylm.cache import fingerprint
 from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
 from babylm.errors import require
-from babylm.speech.examples import Dataset, Sentences
+from babylm.speech.batch_plan import Dataset, Sentences
 from babylm.speech.fairseq_files import DataConfig, read_data_config, require_present
-from babylm.speech.feature_store import FeatureStore, cached_features
+from babylm.speech.feature_store import FeatureStore, cached_features, listed, report_unusable, screen
 from babylm.speech.features import SAMPLE_RATE
 from babylm.speech.manifest import Utterance, read_manifest
 from babylm.speech.parallel_text import read_pair
-from babylm.speech.screening import listed, report_unusable, screen
 from babylm.speech.settings import DataSettings
-from babylm.speech.symbols import EOS, PAD, UNK, language_of, spelt_as_in
-from babylm.speech.vocabulary import Vocabulary
+from babylm.speech.vocabulary import EOS, PAD, UNK, Vocabulary, language_of, spelt_as_in
 from babylm.speech.vocabulary_sources import given_vocabulary, trained_vocabulary
 
 _UNDETERMINED = "und"  # ISO 639's code for a language that nobody named

@@ -17,7 +17,7 @@ def transcribe(config: DictConfig) -> "Transcript":
     """Decode `input`, and return the hypotheses and scores that are written to `output_dir`."""
     settings = plain(config)
     require_speech_extra()
-    from babylm.models.sharing import sharing_cores
+    from babylm.models.cpu import sharing_cores
     from babylm.speech.transcription import Transcription
     from babylm.speech.translator import Decoding
 

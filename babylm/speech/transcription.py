@@ -15,12 +15,11 @@ from babylm.errors import require
 from babylm.files import write_json, write_text
 from babylm.output import OutputFolder
 from babylm.speech.audio import AUDIO_SUFFIXES
-from babylm.speech.feature_store import FeatureStore, write_features
+from babylm.speech.feature_store import FeatureStore, listed, report_unusable, screen, write_features
 from babylm.speech.manifest import Recording, Utterance, read_manifest
 from babylm.speech.scores import score
-from babylm.speech.screening import listed, report_unusable, screen
-from babylm.speech.symbols import spelt_as_in
 from babylm.speech.translator import Decoding, Translator, load_translator
+from babylm.speech.vocabulary import spelt_as_in
 
 _OTHER_SOUND = (".m4a", ".aac", ".wma", ".mp4", ".webm", ".opus", ".aif", ".aiff", ".sph")
 

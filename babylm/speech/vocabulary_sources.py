@@ -9,8 +9,7 @@ from sentencepiece import SentencePieceProcessor
 from babylm.cache import cached, fingerprint
 from babylm.errors import UserError, require
 from babylm.speech.fairseq_files import read_dictionary
-from babylm.speech.symbols import SPECIAL_SYMBOLS
-from babylm.speech.vocabulary import Vocabulary
+from babylm.speech.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from babylm.tokenization.bpe import MIN_VOCAB_SIZE, train_bpe
 
 _FORMAT_VERSION = 1

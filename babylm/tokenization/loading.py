@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from babylm.errors import UserError, require
-from babylm.tokenization.dropout import turn_dropout_off
+from babylm.tokenization.folder import turn_dropout_off
 from babylm.tokenization.tokenization_babylm import BabyLMTokenizerFast
 
 

@@ -12,8 +12,7 @@ from babylm.files import read_json, write_json
 from babylm.hub import loaded_commit
 from babylm.tokenization.bpe import MIN_VOCAB_SIZE, SPECIAL_TOKENS, train_bpe
 from babylm.tokenization.folder import FOLDER_VERSION, write_commit, write_tokenizer
-from babylm.tokenization.morfessor_files import read_morfessor_model
-from babylm.tokenization.morfessor_training import train_morfessor
+from babylm.tokenization.morfessor_model import read_morfessor_model, train_morfessor
 from babylm.tokenization.pretrained import adapt, identify
 from babylm.tokenization.segmentations import read_segmentations
 from babylm.tokenization.segmenter import Lexicon, Segmenter, find_cores

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from babylm.console import caution
 from babylm.corpus.reading import ReadOptions, read_lines
-from babylm.corpus.unusable import UnusableRows
+from babylm.corpus.tables import UnusableRows
 from babylm.errors import require
 from babylm.tokenization.folder import read_parts
 

@@ -1,22 +1,27 @@
 """Fits a module in its run folder, from the start or from the last checkpoint."""
 
+import json
+import platform
 import signal
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import lightning
 import torch.distributed as distributed
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+import babylm
 from babylm.console import caution, muted, note
 from babylm.errors import Interrupted
-from babylm.models.sharing import sharing_cores
+from babylm.models.cpu import sharing_cores
 from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.callbacks.saving import Pause
 from babylm.training.health import doubts
 from babylm.training.module import StepModule
-from babylm.training.provenance import provenance
 from babylm.training.quiet import quiet_lightning
 from babylm.training.run_folder import RunFolder
 from babylm.training.tracking import Tracker
@@ -100,3 +105,29 @@ def log_final(trainer: lightning.Trainer, folder: RunFolder, figures: dict[str, 
         for logger in trainer.loggers:
             logger.log_metrics({axis: last[axis] for axis in {"words_seen"} & last.keys()} | figures, last["step"])
             logger.finalize("success")
+
+
+# Which code made a run.
+
+_LIBRARIES = ("torch", "lightning", "transformers", "tokenizers", "morfessor", "hydra-core", "numpy")
+
+
+def provenance() -> dict[str, Any]:
+    versions = {"babylm": babylm.__version__, "python": platform.python_version()}
+    return {
+        "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
+        "git_commit": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """The commit of babylm's checkout, marked if it has changes, or the one that pip installed from."""
+    root = Path(babylm.__file__).parents[1]
+    try:
+        if (root / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.strip()
+        origin = json.loads(metadata.distribution("babylm").read_text("direct_url.json") or "{}")
+        return origin.get("vcs_info", {}).get("commit_id")
+    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        return None

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from babylm.cache import fingerprint
-from babylm.models import stages
+from babylm.hf import stages
+from babylm.hf.stages import Stage
 from babylm.models.base import LanguageModel
-from babylm.models.stages import Stage
 from babylm.objectives.distillation import Teachers
 
 

@@ -1,8 +1,9 @@
 """The base of every LightningModule here: one Lightning batch is one optimizer step, and a run is one epoch."""
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import lightning
@@ -17,7 +18,39 @@ from babylm.seeds import derive_seed
 from babylm.training.health import Guessing
 from babylm.training.settings import Interval, Optimization
 from babylm.training.step import Share, StepResult, TrainStep
-from babylm.training.stopwatch import Stopwatch
+
+# Measures the time of training alone.
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.start(0.0)
+        self._last = (-1.0, 0)
+
+    def start(self, seconds: float) -> None:
+        self._origin = time.perf_counter() - seconds
+
+    @property
+    def seconds(self) -> float:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - self._origin
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        seconds = self.seconds
+        try:
+            yield
+        finally:
+            self.start(seconds)
+
+    def speed(self, count: int) -> float:
+        """How fast `count` has grown since the last call, by the second."""
+        (seconds, before), self._last = self._last, (self.seconds, count)
+        return (count - before) / (self._last[0] - seconds)
+
+
+# The base of every LightningModule here: one Lightning batch is one optimizer step, and a run is one epoch.
 
 
 class _HookedStep(TrainStep):

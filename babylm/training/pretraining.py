@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from babylm.data.batch import Batch
 from babylm.data.datamodule import TextDataModule
+from babylm.data.loading import Batch
+from babylm.hf.save import blueprint, require_faithful
+from babylm.hf.stages import Stage
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption
@@ -18,17 +20,15 @@ from babylm.masking.noise import Noise
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
 from babylm.models.base import Architecture, LanguageModel, isolating
-from babylm.models.compiling import Compiler, gains_on_cpu
 from babylm.models.cpu import has_bfloat16
-from babylm.models.export import blueprint, require_faithful
-from babylm.models.stages import Stage
 from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, shift_left
 from babylm.objectives.building import build_model
-from babylm.objectives.cross_entropy import head_and_loss
+from babylm.objectives.prediction import head_and_loss
 from babylm.objectives.shapes import arranged, padded
 from babylm.objectives.validation import of_language, validators
 from babylm.seeds import derive_seed
 from babylm.training.averaging import WeightAverage
+from babylm.training.compiling import Compiler, gains_on_cpu
 from babylm.training.cuda_graph import CudaRecorder, RecordedStep, obstacle, say_eager
 from babylm.training.health import Guessing
 from babylm.training.inheritance import Inheritance

@@ -1,13 +1,50 @@
 """The settings that every kind of run has."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
 from babylm.errors import require
-from babylm.training.optimizers.recipe import OptimizerRecipe
-from babylm.training.schedule import Schedule
+from babylm.training.optimizers.base import OptimizerRecipe
+
+# The learning rate as a function of the step.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Linear warm-up, a cosine down to `final_ratio`, then a linear cool-down. Lengths are shares of the run.
+
+    With the shape "flat" the rate stays at its peak instead, and the cool-down goes from there to `final_ratio`.
+    """
+
+    warmup: float = 0.016
+    cooldown: float = 0.016
+    final_ratio: float = 0.1
+    shape: Literal["cosine", "flat"] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("warmup", "cooldown", "final_ratio"):
+            value = getattr(self, name)
+            require(0 <= value <= 1, f"schedule.{name}={value}: it is a share, between 0 and 1.")
+        require(self.warmup + self.cooldown <= 1, "schedule.warmup and schedule.cooldown add up to over 1.")
+
+    def factor(self, step: int, total_steps: int) -> float:
+        """The share of the peak rate for `step`, counted from 0. No step is wasted at a rate of zero."""
+        warmup, cooldown = round(self.warmup * total_steps), round(self.cooldown * total_steps)
+        if step < warmup:
+            return (step + 1) / warmup
+        if self.shape == "flat":
+            left = min(1, (total_steps - step) / cooldown) if cooldown else 1
+            return self.final_ratio + (1 - self.final_ratio) * left
+        if cooldown and step >= total_steps - cooldown:
+            return self.final_ratio * (total_steps - step) / cooldown
+        progress = (step - warmup) / max(1, total_steps - warmup - cooldown)
+        return self.final_ratio + (1 - self.final_ratio) * (1 + math.cos(math.pi * progress)) / 2
+
+
+# The settings that every kind of run has.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 import yaml
 from torch import nn
 
-from babylm.checking.checks import check_parts
+from babylm.checks import check_parts
 from babylm.config.building import build
 from babylm.errors import UserError
 from babylm.masking.standard import StandardMasker

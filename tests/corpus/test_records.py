@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from babylm.corpus.reading import ReadOptions
-from babylm.corpus.records import read_records
 from babylm.corpus.sources import CorpusSettings, load_corpus
+from babylm.corpus.tables import read_records
 from babylm.errors import UserError
 from babylm.speech.manifest import read_manifest
 

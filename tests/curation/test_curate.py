@@ -18,8 +18,8 @@ from babylm import load_config
 from babylm.config import CONF
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.curate import curate, read_settings
-from babylm.curation import rows as reading
-from babylm.curation import writing
+from babylm.curation import pipeline as reading
+from babylm.curation.folder import write_pickle
 from babylm.errors import UserError
 from babylm.output import OutputFolder
 from tests.commands import call, run
@@ -100,7 +100,7 @@ ONE = {"num_total_samples": 1, "calibration_subset_size": 1}
 @pytest.mark.parametrize("seeds", [{}, {"sample_seed": 1, "calibration_seed": 2}])
 def test_every_file_has_the_rows_of_a_row_by_row_reading(seeds, job, tokenizer, monkeypatch):
     monkeypatch.setattr(reading, "_BATCH_ROWS", 150 if seeds else 3)
-    monkeypatch.setattr(writing, "_GROUP_ROWS", 16)
+    monkeypatch.setattr("babylm.curation.folder._GROUP_ROWS", 16)
     job.run(num_total_samples=40, calibration_subset_size=10, **seeds)
     full, dropped = reference.filter_rows(ROWS, tokenizer, job.space, 200)
     assert len({reason for _, reason in dropped}) == 5
@@ -301,7 +301,7 @@ def test_any_origin_gets_files_of_its_own_inside_the_folder_and_prints_as_text(j
 @pytest.mark.parametrize("largest", [65_535, 65_536, 250_000])
 def test_a_pickle_holds_any_id_and_names_nothing_but_the_dataframe_class(largest, tmp_path):
     columns = {"text": ["cut", "", "é😀\n"], "ids": [[9], [], [0, largest]], "length": [1, 0, largest]}
-    writing.write_pickle(tmp_path / "a.pkl", pa.table(columns).slice(1))
+    write_pickle(tmp_path / "a.pkl", pa.table(columns).slice(1))
     assert pd.read_pickle(tmp_path / "a.pkl").to_dict("list") == {k: v[1:] for k, v in columns.items()}
     opcodes = pickletools.genops((tmp_path / "a.pkl").read_bytes())
     assert [name for opcode, name, _ in opcodes if "GLOBAL" in opcode.name] == ["pandas DataFrame"]

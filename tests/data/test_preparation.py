@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from babylm.corpus.sources import CorpusSettings, load_corpus
-from babylm.data import word_encoder
+from babylm.data import encoding
 from babylm.data.preparation import load_encoder, prepare
 from babylm.data.store import SourceStats, TokenStore
 from babylm.errors import UserError
@@ -82,7 +82,7 @@ ODD_LINES = st.lists(st.text(max_size=4) | st.sampled_from(FRAGMENTS), min_size=
 def test_small_blocks_and_a_full_word_cache_change_no_id_word_or_byte(folder, tokenizer, lines):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "BLOCK_CHARS", 200)
-        patch.setattr(word_encoder, "_MAX_WORDS", 5)
+        patch.setattr(encoding, "_MAX_WORDS", 5)
         tokens, marks, widths = map(np.concatenate, zip(*load_encoder(folder).encode(lines), strict=True))
     starts = np.flatnonzero(marks & 128)
     expected = tokenizer(lines, add_special_tokens=False, split_special_tokens=True).input_ids

@@ -13,11 +13,11 @@ from babylm.errors import UserError
 from babylm.evaluate import evaluate
 from babylm.evaluation.candidates import encode_items
 from babylm.evaluation.job import run_evaluation
-from babylm.evaluation.subject import load_subject, locate
+from babylm.evaluation.loading import load_scored_model, locate
+from babylm.hf.load import KIND_OF_BACKEND, load_model
+from babylm.hf.save import blueprint, write_export
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
-from babylm.models.export import blueprint, write_export
 from babylm.models.gpt_bert import GptBert
-from babylm.models.loading import KIND_OF_BACKEND, load_model
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.recipes import MorfessorBpe
 from tests.commands import call, run
@@ -84,7 +84,7 @@ def test_a_run_is_scored_on_all_tasks_with_its_own_backend_or_the_named_one(tmp_
 
 
 def test_raw_text_is_cut_for_scoring_exactly_as_for_training(tmp_path, run_dir, prepared):
-    tokenizer = load_subject(locate(str(run_dir))).tokenizer
+    tokenizer = load_scored_model(locate(str(run_dir))).tokenizer
     unsegmented = Tokenizer.from_file(str(run_dir / "model/tokenizer.json"))
     assert any(unsegmented.encode(line).ids != tokenizer(line)["input_ids"] for line in LINES[:-1])
     (task,) = load(write_pairs(tmp_path / "lines.jsonl", [(line, "no") for line in LINES]))

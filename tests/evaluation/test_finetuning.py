@@ -11,12 +11,10 @@ from transformers import AutoModel
 from babylm import load_config
 from babylm.corpus.reading import ReadOptions
 from babylm.errors import UserError
-from babylm.evaluation.finetuning.classifier import Classifier
 from babylm.evaluation.finetuning.data import OwnTable, find_files, read_task
-from babylm.evaluation.finetuning.passes import split_batch
-from babylm.evaluation.finetuning.recipe import Recipe
-from babylm.evaluation.finetuning.tuning import batches, fine_tune, majority_score, score
-from babylm.evaluation.subject import load_body, locate
+from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.finetuning.tuning import Classifier, batches, fine_tune, majority_score, score, split_batch
+from babylm.evaluation.loading import load_body, locate
 from babylm.finetune import finetune
 from benchmarks import plain_human
 from tests.commands import call

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from babylm.evaluation.loading import load_scored_model, locate
 from babylm.evaluation.measuring import measure
 from babylm.evaluation.scoring import evaluate
-from babylm.evaluation.subject import load_subject, locate
 from babylm.evaluation.suite import load_suite
 from babylm.models.cpu import tune_cpu
 from tests.evaluation.support import flat_scores, load
@@ -20,9 +20,9 @@ GPT2, DISTILBERT = "openai-community/gpt2", "distilbert/distilbert-base-uncased"
 
 @pytest.fixture(scope="module")
 def subjects():
-    subject = functools.lru_cache(maxsize=1)(lambda model: load_subject(locate(model)))
-    yield subject
-    subject.cache_clear()
+    loaded = functools.lru_cache(maxsize=1)(lambda model: load_scored_model(locate(model)))
+    yield loaded
+    loaded.cache_clear()
 
 
 def compare(real_data, subjects, model, backend, folder, stride=1):
@@ -33,9 +33,9 @@ def compare(real_data, subjects, model, backend, folder, stride=1):
     items = {(item.path.name, item.line): item for item in task.items}
     task = replace(task, items=[items[row["file"], row["line"]] for row in rows])
     tune_cpu()  # as the command does
-    subject = subjects(model)
-    assert subject.backend == backend
-    evaluation = evaluate(subject.model, subject.tokenizer, backend, [task])
+    loaded = subjects(model)
+    assert loaded.backend == backend
+    evaluation = evaluate(loaded.model, loaded.tokenizer, backend, [task])
     official = [value for row in rows for value in row["log_probs"]]
     difference = max(abs(a - b) for a, b in zip(flat_scores(evaluation), official, strict=True))
     return difference, evaluation.scores[task.name]

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from babylm.evaluation.results import Evaluation, TaskResult
-from babylm.evaluation.statistics import accuracy, credit
-from babylm.evaluation.table import print_evaluation
+from babylm.evaluation.results import Evaluation, TaskResult, accuracy, credit, print_evaluation
 from tests.evaluation.support import PAIRS, load, write_all_tasks, write_pairs
 
 RIGHT, WRONG, TIE = [-1.0, -2.0], [-2.0, -1.0], [-1.0, -1.0]

@@ -16,7 +16,7 @@ from babylm.evaluate import evaluate
 from babylm.evaluation.finetuning.data import GLUE
 from babylm.evaluation.record import Figure
 from babylm.evaluation.submission import entry, official, sets
-from babylm.evaluation.submission.columns import with_means
+from babylm.evaluation.submission.entry import with_means
 from babylm.evaluation.submission.rules import breaches, choose_track
 from babylm.report import report
 from babylm.submit import submit

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from babylm import load_config
 from babylm.evaluate import evaluate
-from babylm.evaluation.subject import load_subject, locate
-from babylm.models.windows import window_columns, window_of
+from babylm.evaluation.loading import load_scored_model, locate
+from babylm.models.inputs import window_columns, window_of
 from tests.evaluation.support import write_pairs
 from tests.lab import slow_but
 
@@ -34,10 +34,10 @@ def gpt2(lab, tmp_path_factory):
 
 
 def scramble_untrained_positions(run):
-    subject = load_subject(locate(str(run)))
+    loaded = load_scored_model(locate(str(run)))
     with torch.no_grad():
-        subject.model.transformer.wpe.weight[16:].normal_()
-    subject.model.save_pretrained(run / "model")
+        loaded.model.transformer.wpe.weight[16:].normal_()
+    loaded.model.save_pretrained(run / "model")
 
 
 def test_pairs_surprisals_and_teaching_do_not_depend_on_untrained_positions(lab, gpt2, tmp_path):
@@ -64,4 +64,4 @@ def test_a_stage_with_shorter_rows_keeps_its_parents_length(lab, tmp_path, model
     usual = [f"model={model}", "trainer.max_steps=1"]
     parent = lab.whole(tmp_path / "parent", *usual, "data.max_seq_len=32").run_dir
     stage = lab.whole(tmp_path / "stage", *usual, f"init_from={parent}").run_dir
-    assert load_subject(locate(str(stage))).model.config.trained_length == 32
+    assert load_scored_model(locate(str(stage))).model.config.trained_length == 32

@@ -13,9 +13,9 @@ from babylm.errors import UserError
 from babylm.evaluate import evaluate
 from babylm.evaluation.submission.rules import breaches, choose_track
 from babylm.export import export
+from babylm.hf import stages
+from babylm.hf.stages import Stage
 from babylm.merge import merge
-from babylm.models import stages
-from babylm.models.stages import Stage
 from babylm.training.callbacks import exporting
 from tests.commands import call
 from tests.evaluation.support import write_pairs

@@ -8,8 +8,8 @@ from babylm import load_config
 from babylm.data.curriculum import Units
 from babylm.errors import UserError
 from babylm.evaluation.submission.rules import breaches
+from babylm.hf.load import load_model
 from babylm.lineage.difficulty import ModelLoss
-from babylm.models.loading import load_model
 from babylm.train import train
 from tests.evaluation.support import byte_tokenizer, save, small_model
 from tests.lab import column, read_last, read_metrics
@@ -118,7 +118,7 @@ def test_a_models_loss_orders_the_text_and_its_words_count(lab, elders, tmp_path
     curriculum = ModelLoss(model_path=save(tmp_path / "gpt", model), unit="line")
     found = curriculum.difficulty(Units(data.prepared.train, torch.arange(301).numpy()))
     for line in (0, 7, 299):
-        ids = curriculum.scorer.subject.tokenizer(lab.lines[line], return_tensors="pt")["input_ids"]
+        ids = curriculum.scorer.loaded.tokenizer(lab.lines[line], return_tensors="pt")["input_ids"]
         assert found[line] == pytest.approx(model(ids, labels=ids).loss.item(), rel=1e-4)
     scorer = elders("gpt_bert")
     module, rows = lab.fit(

@@ -4,10 +4,10 @@ from transformers import AutoModelForCausalLM
 
 from babylm import load_config
 from babylm.errors import UserError
-from babylm.lineage.relatives import Relative
+from babylm.hf.load import load_model
+from babylm.hf.stages import words_seen
+from babylm.lineage.pretrained import OtherModel
 from babylm.merge import merge
-from babylm.models.loading import load_model
-from babylm.models.stages import words_seen
 from tests.commands import call
 from tests.evaluation.support import byte_tokenizer, save, small_model
 
@@ -35,7 +35,7 @@ def test_branches_merge_into_their_weighted_mean_which_has_seen_the_trunk_and_ea
 def test_milestones_of_one_run_count_its_words_once(elders, tmp_path, capsys):
     run = elders("gpt_bert")
     folder = merged(tmp_path / "mean", run.run_dir / "milestones/chck_1M", run.run_dir)
-    assert words_seen(Relative("", str(folder)).history) == run.summary["words_seen"]
+    assert words_seen(OtherModel("", str(folder)).history) == run.summary["words_seen"]
     assert "not known to come from one" not in capsys.readouterr().err
 
 

@@ -13,10 +13,10 @@ from babylm.config import CONF
 from babylm.config.model import build_architecture
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import prepare
+from babylm.hf.save import blueprint, write_export
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
-from babylm.models.export import blueprint, write_export
+from babylm.models.inputs import Inputs
 from babylm.models.plain import Plain
-from babylm.models.tensors import Inputs
 from babylm.tokenization.recipes import MorfessorBpe
 from babylm.tokenization.vocabulary import Vocabulary
 

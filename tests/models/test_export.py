@@ -6,8 +6,8 @@ import torch
 import yaml
 
 from babylm.errors import UserError
-from babylm.models.export import blueprint, materialise, write_card, write_export
-from babylm.models.loading import is_our_export, load_model
+from babylm.hf.load import is_our_export, load_model
+from babylm.hf.save import blueprint, materialise, write_card, write_export
 from babylm.tokenization.folder import tokenizer_fingerprint
 from tests.models.helpers import exported, small_model, token_ids
 

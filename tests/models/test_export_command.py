@@ -8,9 +8,9 @@ from huggingface_hub import ModelCard
 from babylm import load_config
 from babylm.errors import UserError
 from babylm.export import export
-from babylm.models.export import blueprint
-from babylm.models.loading import load_model
-from babylm.models.stages import SKETCH_FILE
+from babylm.hf.load import load_model
+from babylm.hf.save import blueprint
+from babylm.hf.stages import SKETCH_FILE
 from babylm.training.checkpoint import SafeCheckpointIO
 from tests.commands import call
 from tests.models.helpers import exported, small_model

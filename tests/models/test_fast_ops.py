@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from babylm.models.cheap_dropout import CheapDropout
+from babylm.models.cpu import CheapDropout
 from babylm.models.fast_ops import Dropout
 
 

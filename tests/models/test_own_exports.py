@@ -12,12 +12,12 @@ import pytest
 import torch
 
 from babylm.errors import UserError
+from babylm.evaluation.loading import load_scored_model, locate
 from babylm.evaluation.scoring import evaluate
-from babylm.evaluation.subject import load_subject, locate
 from babylm.export import export
-from babylm.models import own_code
-from babylm.models.export import blueprint, require_faithful, write_export
-from babylm.models.loading import load_model
+from babylm.hf import user_code
+from babylm.hf.load import load_model
+from babylm.hf.save import blueprint, require_faithful, write_export
 from babylm.training.checkpoint import SafeCheckpointIO
 from tests.evaluation.support import flat_scores, load, write_pairs
 from tests.models.helpers import exported, small_model, token_ids, with_hidden
@@ -102,14 +102,14 @@ def test_training_and_the_scores_of_the_export_are_those_of_the_users_forward(tm
     model, plan = planned(prepared, option, **changes)
     require_faithful(plan, model)
     write_export(tmp_path / "model", plan, model.pretrained.state_dict(), {}, model)
-    subject, pair = load_subject(locate(str(tmp_path / "model"))), (f"{LONG}.", f"{LONG}s.")
+    loaded, pair = load_scored_model(locate(str(tmp_path / "model"))), (f"{LONG}.", f"{LONG}s.")
     expected = []
-    for ids in (torch.tensor(subject.tokenizer(text)["input_ids"]) for text in pair):
+    for ids in (torch.tensor(loaded.tokenizer(text)["input_ids"]) for text in pair):
         logits, few = model.pretrained(input_ids=ids[None]).logits[0], torch.tensor([15, 3])
         torch.testing.assert_close(model(ids[None], None, True, few), logits[few], atol=1e-5, rtol=1e-5)
         expected.append(logits[:-1].log_softmax(1).gather(1, ids[1:, None]).sum().item())
     tasks = load(write_pairs(tmp_path / "pairs.jsonl", [pair]))
-    assert flat_scores(evaluate(subject.model, subject.tokenizer, "causal", tasks)) == pytest.approx(expected, abs=1e-3)
+    assert flat_scores(evaluate(loaded.model, loaded.tokenizer, "causal", tasks)) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_subclass_serves_both_attentions_unless_its_forward_is_its_own(tmp_path, prepared):
@@ -233,7 +233,7 @@ def test_carried_code_runs_only_if_it_is_the_users_or_trusted(tmp_path, prepared
     (folder / "mine.py").write_text(plan["code"]["files"]["mine"])
     parts = {"blueprint": plan, "weights": model.pretrained.state_dict(), "facts": {}}
     SafeCheckpointIO().save_checkpoint({"global_step": 1, "export": parts}, checkpoint)
-    for use in (lambda: load_subject(locate(str(folder))), lambda: export(checkpoint, tmp_path / "out")):
+    for use in (lambda: load_scored_model(locate(str(folder))), lambda: export(checkpoint, tmp_path / "out")):
         with pytest.raises(UserError, match=r"mine\.py.*trust_remote_code=true"):
             use()
     # Nor does the export vouch for itself when its folder is on the path.
@@ -243,7 +243,7 @@ def test_carried_code_runs_only_if_it_is_the_users_or_trusted(tmp_path, prepared
         load_model(folder, "causal")
     assert not trace.exists()
     assert factor_of(export(checkpoint, tmp_path / "out", trust_remote_code=True), trust_remote_code=True) == 3
-    assert load_subject(locate(str(folder)), trust_remote_code=True) and trace.exists()
+    assert load_scored_model(locate(str(folder)), trust_remote_code=True) and trace.exists()
 
 
 def test_a_notebooks_class_takes_along_what_its_names_stand_for_now(tmp_path, prepared, notebook):
@@ -278,7 +278,7 @@ def test_a_notebooks_source_travels_with_its_class(prepared, notebook):
     main = notebook(bigram())
     code = planned(prepared, main.Mine)[1]["code"]
     program = (
-        f"import json, pickle, sys; from {own_code.__name__} import collect; "
+        f"import json, pickle, sys; from {user_code.__name__} import collect; "
         "print(json.dumps(collect(*pickle.load(sys.stdin.buffer))))"
     )
     sent = cloudpickle.dumps((code["recipe"], [main.Mine]))

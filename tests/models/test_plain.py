@@ -7,8 +7,8 @@ from torch import nn
 from babylm.errors import UserError
 from babylm.evaluation.scorer import context_length
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
+from babylm.models.inputs import Inputs
 from babylm.models.plain import Plain
-from babylm.models.tensors import Inputs
 from tests.models.helpers import small_model, token_ids, users, vocabulary, with_hidden
 
 BIGRAM = users("networks.Bigram")

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from babylm import UserError
-from babylm.models.loading import load_model
+from babylm.hf.load import load_model
 from babylm.models.rotary import Dropout, Rotary, attend
 from tests import commands
 from tests.lab import options, read_metrics

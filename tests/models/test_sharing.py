@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from babylm.models.sharing import sharing_cores
+from babylm.models.cpu import sharing_cores
 
 
 def threads():

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from babylm.objectives.cross_entropy import SummedCrossEntropy
+from babylm.objectives.prediction import SummedCrossEntropy
 from tests.lab import column
 
 

@@ -17,11 +17,11 @@ from babylm.models.gpt_bert import GptBert
 from babylm.objectives.base import NO_TARGET as NO
 from babylm.objectives.base import Scoring, Step
 from babylm.objectives.clm import Clm
-from babylm.objectives.cross_entropy import head_and_loss
 from babylm.objectives.gpt_bert import GptBertObjective
 from babylm.objectives.mlm import Mlm
 from babylm.objectives.mntp import Mntp
 from babylm.objectives.mtp import Mtp
+from babylm.objectives.prediction import head_and_loss
 from babylm.objectives.rtd import Rtd
 from babylm.objectives.shapes import arranged, padded
 from babylm.tokenization.vocabulary import Vocabulary

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from babylm.errors import UserError
-from babylm.speech.augmentation import SpecAugment, TextNoise
-from babylm.speech.symbols import BOS, EOS, PAD, UNK
+from babylm.speech.datamodule import SpecAugment, TextNoise
+from babylm.speech.vocabulary import BOS, EOS, PAD, UNK
 from tests.speech.toy import FRENCH, GERMAN, WORDS, load
 
 BOTH = {"train": ["train.tsv"], "langpairs": ["en-de"]}

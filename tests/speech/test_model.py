@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from babylm.errors import UserError
+from babylm.speech.batch_plan import Example
 from babylm.speech.batches import collate, padded_features, padded_ids
-from babylm.speech.examples import Example
-from babylm.speech.loss import JointLoss
 from babylm.speech.model import ModelSettings
-from babylm.speech.search import beam_search
-from babylm.speech.symbols import BOS, EOS, PAD
+from babylm.speech.module import JointLoss
+from babylm.speech.translator import beam_search
+from babylm.speech.vocabulary import BOS, EOS, PAD
 from tests.speech.toy import TINY, tiny_model
 
 TAG, BANNED = 11, [BOS, PAD, 11]

@@ -9,10 +9,9 @@ import pytest
 from babylm import load_config
 from babylm.errors import UserError
 from babylm.speech import transcription
-from babylm.speech.symbols import SPECIAL_SYMBOLS
 from babylm.speech.transcribe import transcribe
 from babylm.speech.translator import Translator
-from babylm.speech.vocabulary import Vocabulary
+from babylm.speech.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from tests.speech.toy import WORDS, tiny_model, write_lines, write_manifest
 
 

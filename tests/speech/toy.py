@@ -6,8 +6,7 @@ import numpy as np
 import soundfile
 import torch
 
-from babylm.speech.augmentation import SpecAugment
-from babylm.speech.datamodule import BatchSource
+from babylm.speech.datamodule import BatchSource, SpecAugment
 from babylm.speech.model import JointModel, ModelSettings
 from babylm.speech.preparation import prepare
 from babylm.speech.settings import DataSettings

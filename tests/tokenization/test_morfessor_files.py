@@ -6,7 +6,7 @@ import morfessor
 import pytest
 
 from babylm.errors import UserError
-from babylm.tokenization.morfessor_files import read_morfessor_model
+from babylm.tokenization.morfessor_model import read_morfessor_model
 from babylm.tokenization.segmenter import Viterbi
 from tests.tokenization.sample import STEMS, SUFFIXES, WALKING, package_model
 

@@ -10,7 +10,7 @@ from babylm import load_config
 from babylm.config.data import build_data_module
 from babylm.errors import UserError
 from babylm.evaluation.scoring import evaluate
-from babylm.models.loading import load_model
+from babylm.hf.load import load_model
 from babylm.tokenization.folder import tokenizer_fingerprint
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.recipes import Pretrained

@@ -7,7 +7,7 @@ import string
 import morfessor
 import pytest
 
-from babylm.tokenization.morfessor_training import train_morfessor
+from babylm.tokenization.morfessor_model import train_morfessor
 from babylm.tokenization.segmenter import Lexicon, Segmenter, Viterbi
 from tests.tokenization.sample import package_model, plain_morphs, sentences, syllable_words
 

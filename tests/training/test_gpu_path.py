@@ -15,7 +15,9 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from babylm.models import compiling, layerwise, milestones
+from babylm.hf import milestones
+from babylm.models import layerwise
+from babylm.training import compiling
 from babylm.training.optimizers import muon, normuon
 from benchmarks import gpu_check
 from tests.lab import read_summary

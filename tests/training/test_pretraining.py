@@ -7,7 +7,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from safetensors.torch import load_file
 
 from babylm.errors import UserError
-from babylm.training.schedule import Schedule
+from babylm.training.settings import Schedule
 from tests.lab import column, options, read_last, read_metrics, read_summary, slow_but
 
 CAUSAL_MODELS, MASKED_MODELS = ["gpt2", "llama"], ["deberta"]

@@ -14,10 +14,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from babylm.cache import fingerprint
 from babylm.console import caution, note
+from babylm.corpus.files import listed
 from babylm.corpus.reading import ReadOptions
-from babylm.corpus.records import read_records
-from babylm.corpus.sifting import listed
-from babylm.corpus.unusable import UnusableRows
+from babylm.corpus.tables import UnusableRows, read_records
 from babylm.errors import require
 from babylm.evaluation.formats import file_stem, is_item_file
 

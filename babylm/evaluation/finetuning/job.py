@@ -14,12 +14,12 @@ from babylm.errors import require
 from babylm.evaluation.download import download_glue
 from babylm.evaluation.finetuning.data import GLUE, Metric, OwnTable, find_files, read_task
 from babylm.evaluation.finetuning.outcome import FineTuning
-from babylm.evaluation.finetuning.recipe import Recipe
-from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.loading import locate
 from babylm.evaluation.output import results_folder
 from babylm.evaluation.record import record
 from babylm.evaluation.scheduling import work_through
-from babylm.evaluation.subject import locate
+from babylm.evaluation.score_cache import ScoreCache
 from babylm.evaluation.work import Bench, Piece
 from babylm.files import require_writable
 
@@ -78,9 +78,9 @@ def run_finetuning(
     tables = [glob.escape(f"{task.name}.predictions.csv") for task in chosen]
     with results_folder(output_dir, "finetune", location, *tables, repeatable=in_sweep) as folder:
         places = pick_devices(devices)
-        ledger = Ledger.of(location, cache_root(cache_dir) / "scores")
+        score_cache = ScoreCache.of(location, cache_root(cache_dir) / "scores")
         bench = Bench(places[0], trust_remote_code, batch_tokens)
-        done = work_through([Piece(location, task, recipe) for task in chosen], ledger, bench, places)
+        done = work_through([Piece(location, task, recipe) for task in chosen], score_cache, bench, places)
         outcome = FineTuning(recipe, list(zip(chosen, done.values(), strict=True)), folder.path)
         with folder.writing() as draft:
             outcome.write(draft, location.name, location.revision, cautions())

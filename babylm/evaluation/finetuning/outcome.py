@@ -6,7 +6,7 @@ from typing import Any
 
 from babylm.cache import fingerprint
 from babylm.evaluation.finetuning.data import GLUE, Classification
-from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.finetuning.settings import Recipe
 from babylm.evaluation.record import Figure
 from babylm.files import write_json, write_text
 from babylm.spreadsheets import as_csv

@@ -4,22 +4,26 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from babylm.console import caution, duration, note, progress_bar
 from babylm.errors import require
-from babylm.evaluation.finetuning.classifier import Classifier, Row
 from babylm.evaluation.finetuning.data import Classification, Metric, Split
-from babylm.evaluation.finetuning.passes import split_batch
-from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.loading import Location, load_body
 from babylm.evaluation.scorer import context_length
-from babylm.evaluation.subject import Location, load_body
+from babylm.hf.load import GPT_BERT, PLAIN
+from babylm.models.base import is_altered
 from babylm.seeds import generator
-from babylm.tokenization.dropout import turn_dropout_off
+from babylm.tokenization.folder import turn_dropout_off
+
+Row = Sequence[int]
 
 # In tokens, what one more pass costs and what it may hold. A GPU is idle in a small pass.
 _CPU_PASS, _GPU_PASS = (96, 2048), (4096, 32768)
@@ -170,3 +174,104 @@ def _encoded(
             f"{name}: {cut:,} of {len(rows):,} rows reach {cause}, and are cut there."
         )
     return encoded
+
+
+# A pretrained model without its head, under the challenge's classification head.
+
+# What a pass may leave out of its batch's padding: nothing, all, or all if it is told the tokens' places.
+Trimming = Literal["no", "yes", "with positions"]
+
+_PROBE_TOLERANCE = 1e-4
+_MOST_HEAD_WIDTH_ON_LOGITS = 512
+
+
+class Classifier(nn.Module):
+    def __init__(self, body: Any, classes: int, pad_id: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.body, self._pad_id, self._recipe = body, pad_id, recipe
+        self.trimming: Trimming = "no"
+        width = inputs = body.config.get_text_config().hidden_size
+        if width is None:
+            caution("this network has no part named head, and so no hidden state: its logits are classified instead.")
+            inputs, width = body.config.vocab_size, min(body.config.vocab_size, _MOST_HEAD_WIDTH_ON_LOGITS)
+        norm = partial(nn.LayerNorm, eps=recipe.head_norm_eps, elementwise_affine=False)
+        self.head = nn.Sequential(
+            *(norm(inputs), nn.Linear(inputs, width), nn.GELU(), norm(width)),
+            *(nn.Dropout(recipe.head_dropout), nn.Linear(width, classes)),
+        )
+
+    def train(self, mode: bool = True) -> "Classifier":
+        super().train(mode)
+        self.body.train(mode and self._recipe.model_dropout)
+        return self
+
+    def forward(self, rows: Sequence[Row], batch_width: int) -> Tensor:
+        """Logits [rows, classes], as if the rows were padded to `batch_width`."""
+        return self.head(self._pooled(rows, batch_width, self.trimming))
+
+    @torch.no_grad()
+    def find_trimming(self, sample: Row, limit: int) -> None:
+        """With absolute positions, padding on the left moves the tokens, and the official recipe keeps that."""
+        if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self.modules()):
+            return
+        self.eval()
+        width = min(limit, 48)
+        rows = [sample[: width // 2], sample[: max(2, min(len(sample), width // 2) - 3)]]
+        expected = self._pooled(rows, width, "no")
+        for trimming in ("yes", "with positions"):
+            try:
+                found = self._pooled(rows, width, trimming)
+            except Exception:
+                # An architecture may reject positions in any way it likes.
+                continue
+            if (found - expected).abs().max() <= _PROBE_TOLERANCE * expected.abs().max():
+                self.trimming = trimming
+                return
+
+    def _pooled(self, rows: Sequence[Row], batch_width: int, trimming: Trimming) -> Tensor:
+        device, on_left = next(self.head.parameters()).device, self._recipe.padding_side == "left"
+        width = batch_width if trimming == "no" else max(map(len, rows))
+        gaps = [[self._pad_id] * (width - len(row)) for row in rows]
+        ids = torch.tensor([[*gap, *row] if on_left else [*row, *gap] for row, gap in zip(rows, gaps, strict=True)])
+        lengths, places = torch.tensor([len(row) for row in rows]), torch.arange(width)
+        first = width - lengths if on_left else torch.zeros_like(lengths)
+        real = (places >= first[:, None]) & (places < (first + lengths)[:, None])
+        inputs = {"input_ids": ids, "attention_mask": real.long()}
+        if trimming == "with positions":
+            inputs["position_ids"] = (places + (batch_width - width) * on_left).expand_as(ids)
+        inputs = {name: value.to(device, non_blocking=True) for name, value in inputs.items()}
+        if self._recipe.pooling == "mean":
+            states = self._states(inputs, None).unflatten(0, ids.shape)
+            return (states * inputs["attention_mask"][..., None]).sum(dim=1) / lengths.to(device)[:, None]
+        read = first if self._recipe.pooling == "first" else first + lengths - 1
+        return self._states(inputs, (torch.arange(len(rows)) * width + read).to(device, non_blocking=True))
+
+    def _states(self, inputs: dict[str, Tensor], positions: Tensor | None) -> Tensor:
+        """The last hidden state at flat `positions`, or at all. Our own networks skip what is not read."""
+        body, ids, mask = self.body, inputs["input_ids"], inputs["attention_mask"]
+        if body.config.model_type == PLAIN:
+            logits, hidden = body.run(ids, mask, body.config.is_decoder, positions)
+            return logits if hidden is None else hidden
+        if body.config.model_type == GPT_BERT and positions is not None and not is_altered(body):
+            places = inputs.get("position_ids")
+            return body.encode(body.embedding(ids), mask, body.config.is_decoder, places, only=positions)[-1]
+        states = body(**inputs)[0][:, -ids.shape[1] :].flatten(0, 1)
+        return states if positions is None else states[positions]
+
+
+# Splits a batch into forward passes with little padding.
+
+
+def split_batch(lengths: Sequence[int], pass_cost: int, most_tokens: int) -> list[list[int]]:
+    """Groups of row numbers with the fewest padded tokens in all, if a pass costs as much as `pass_cost` of them."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    # For the first n rows in that order: their cost, and where the last group begins.
+    best = [(0, 0)]
+    for end, row in enumerate(order, 1):
+        earliest = max(0, end - max(1, most_tokens // lengths[row]))
+        best.append(min((best[i][0] + (end - i) * lengths[row] + pass_cost, i) for i in range(earliest, end)))
+    groups, end = [], len(order)
+    while end:
+        groups.append(order[best[end][1] : end])
+        end = best[end][1]
+    return groups

@@ -2,21 +2,54 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from babylm.cache import fingerprint
 from babylm.evaluation.aoa import AoaResult
+from babylm.evaluation.finetuning.data import GLUE
 from babylm.evaluation.finetuning.outcome import FineTuning
-from babylm.evaluation.predictions import candidate_texts, chosen_texts, predictions, write_predictions
+from babylm.evaluation.loading import Location
 from babylm.evaluation.reading import ReadingResult
 from babylm.evaluation.record import Figure
-from babylm.evaluation.results import TaskResult
-from babylm.evaluation.subject import Location
-from babylm.evaluation.submission.columns import PIQA, with_means
+from babylm.evaluation.results import TaskResult, candidate_texts, chosen_texts, predictions, write_predictions
 from babylm.evaluation.submission.official import AVERAGES, FAST_SETS, FULL_SETS, SETS, TRACKS
 from babylm.files import write_json, write_text
+
+# The leaderboard's nine columns and three averages.
+
+PIQA = ("global_piqa_parallel", "global_piqa_nonparallel")
+
+
+def with_means(figures: Mapping[str, Figure]) -> dict[str, Figure]:
+    """`figures` and the means that they allow. As on the leaderboard, a missing part counts as 0; a caveat says so."""
+    found = dict(figures)
+    means: dict[str, Sequence[str]] = {"global_piqa": PIQA, "glue": tuple(GLUE), **AVERAGES}
+    for name, wanted in means.items():
+        if not (parts := [found[part] for part in wanted if part in found]):
+            continue
+        missing = [part for part in wanted if part not in found]
+        remarks = [f"lacks {', '.join(missing)}, which the leaderboard counts as 0"] if missing else []
+        if doubtful := [part.name for part in parts if part.caveat]:
+            remarks.append(f"is not official in {', '.join(doubtful)}")
+        tuned = next((part for part in parts if part.seed is not None), parts[0])
+        found[name] = replace(
+            tuned,
+            name=name,
+            score=sum(part.score for part in parts) / len(wanted),
+            fingerprint=fingerprint(sorted(part.fingerprint for part in parts)),
+            folder=tuned.folder if name == "glue" else f"{len(parts)} of {len(wanted)} parts",
+            backend=max(part.backend for part in parts),
+            caveat=f"{name} {', and '.join(remarks)}." if remarks else "",
+            items=None,
+        )
+    return found
+
+
+# A model's results on the challenge's sets: its figures, and the files made of them.
 
 _FORMAT_VERSION = 1
 # By the official name of the set's folder.

@@ -13,18 +13,17 @@ from babylm.console import caution, cautions, note
 from babylm.devices import pick_devices
 from babylm.errors import require
 from babylm.evaluation.finetuning.outcome import FineTuning
-from babylm.evaluation.finetuning.recipe import Recipe
+from babylm.evaluation.finetuning.settings import Recipe
 from babylm.evaluation.history import history_of
-from babylm.evaluation.ledger import Ledger
+from babylm.evaluation.loading import Location, load_scored_model, locate
 from babylm.evaluation.milestones import Milestone, find_milestones, run_of
 from babylm.evaluation.output import official_files
-from babylm.evaluation.reading import ReadingResult
-from babylm.evaluation.reading_tables import ReadingTask
+from babylm.evaluation.reading import ReadingResult, ReadingTask
 from babylm.evaluation.record import keep_items, record
 from babylm.evaluation.results import TaskResult, check_backend
 from babylm.evaluation.scheduling import work_through
+from babylm.evaluation.score_cache import ScoreCache
 from babylm.evaluation.series import acquisition_of, backends_of, too_few_for_aoa
-from babylm.evaluation.subject import Location, load_subject, locate
 from babylm.evaluation.submission.entry import Results, Submission
 from babylm.evaluation.submission.official import FAST_SETS, FULL_SETS, TRACKS
 from babylm.evaluation.submission.rules import breaches, choose_track
@@ -101,7 +100,7 @@ def run_submission(
     backend = _checked_backend(location, backend, trust_remote_code, sets)
     home = run.path / "submission" if run else Path("outputs", "submit", location.name)
     folder = Path(output_dir).expanduser() if output_dir else home / backend
-    ledger = Ledger.of(location, folder)
+    score_cache = ScoreCache.of(location, folder)
 
     final = {name: Piece(location, sets.tasks[name], backend) for name in FULL_SETS if name in sets.tasks}
     on_stages = [name for name in (*FAST_SETS, "aoa") if name in sets.tasks]
@@ -113,9 +112,9 @@ def run_submission(
     tuned = [Piece(location, task, finetune) for task in sets.glue]
     pieces = [*final.values(), *(piece for each in along.values() for piece in each.values()), *tuned]
     require(pieces, "eval_data has only sets for milestones, and this model has none.")
-    owner = {"model": ledger.identity(location), "backend": backend}
+    owner = {"model": score_cache.identity(location), "backend": backend}
     with _claimed(folder, location, owner, has_ewok="ewok_filtered" in sets.tasks) as output:
-        done = work_through(pieces, ledger, Bench(places[0], trust_remote_code, batch_tokens), places)
+        done = work_through(pieces, score_cache, Bench(places[0], trust_remote_code, batch_tokens), places)
         submission = Submission(
             *(location, backend, track, folder, _results(final, done)),
             milestones={stage.name: _results(each, done) for stage, each in along.items()},
@@ -141,11 +140,11 @@ def _checked_backend(location: Location, backend: str | None, trust_remote_code:
     from babylm.evaluation.scorer import context_length
     from babylm.evaluation.scoring import check_lengths
 
-    subject = load_subject(location, backend, trust_remote_code=trust_remote_code)
-    require(subject.backend != "rtd", _NO_RTD)
+    loaded = load_scored_model(location, backend, trust_remote_code=trust_remote_code)
+    require(loaded.backend != "rtd", _NO_RTD)
     items = [task for task in sets.tasks.values() if isinstance(task, Task)]
-    check_lengths(subject.tokenizer, items, context_length(subject.model))
-    return subject.backend
+    check_lengths(loaded.tokenizer, items, context_length(loaded.model))
+    return loaded.backend
 
 
 @contextmanager

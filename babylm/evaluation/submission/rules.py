@@ -8,8 +8,8 @@ from babylm.corpus.unspaced import BYTES_PER_CHARACTER, BYTES_PER_WORD, are_misc
 from babylm.errors import require
 from babylm.evaluation.milestones import words_of
 from babylm.evaluation.submission.official import MOST_EPOCHS, TRACKS
-from babylm.models import stages
-from babylm.models.stages import Stage
+from babylm.hf import stages
+from babylm.hf.stages import Stage
 
 # The share of a corpus that a run holds out by default belongs to it too. More than that is other text.
 _WITH_HELD_OUT = 1.021

@@ -8,15 +8,14 @@ from pathlib import Path
 
 from babylm.corpus.reading import ReadOptions
 from babylm.errors import require
-from babylm.evaluation.aoa_data import AoaTask, read_aoa
+from babylm.evaluation.aoa import AoaTask, read_aoa
 from babylm.evaluation.download import download_glue, download_official
 from babylm.evaluation.finetuning.data import GLUE, Classification, OwnTable, find_files, read_task
 from babylm.evaluation.formats import file_stem, is_item_file
-from babylm.evaluation.reading_tables import ReadingTask, read_table
+from babylm.evaluation.reading import ReadingTask, read_table
 from babylm.evaluation.submission.official import DATA_SET, SETS
 from babylm.evaluation.suite import AnyTask
-from babylm.evaluation.tasks import load_tasks
-from babylm.evaluation.unread import unpacking_advice
+from babylm.evaluation.tasks import load_tasks, unpacking_advice
 
 _GLUE_FOLDER = "glue_filtered"
 

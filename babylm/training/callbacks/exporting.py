@@ -8,8 +8,8 @@ from typing import Any
 import lightning
 
 from babylm.files import atomic_folder
-from babylm.models.export import write_export
-from babylm.models.milestones import MilestoneWriter
+from babylm.hf.milestones import MilestoneWriter
+from babylm.hf.save import write_export
 from babylm.training.run_folder import RunFolder
 
 _MILLION = 1_000_000

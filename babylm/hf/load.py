@@ -1,0 +1,118 @@
+"""Loads our exports with the installed model code.
+
+transformers caches a folder's code under the folder's name, and every run has a `model/`.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from babylm.errors import UserError, require
+from babylm.files import read_json
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+Kind = Literal["causal", "masked", "replaced"]
+
+# The newest that can be read. Only an export with the user's own code needs it; the others stay at 1.
+FORMAT_VERSION = 2
+GPT_BERT, PLAIN = "babylm_gpt_bert", "babylm_plain"
+KIND_OF_BACKEND: dict[str, Kind] = {"causal": "causal", "mlm": "masked", "mntp": "masked", "rtd": "replaced"}
+_CLASS_ENDINGS: dict[Kind, str] = {
+    "causal": "ForCausalLM",
+    "masked": "ForMaskedLM",
+    "replaced": "ForTokenClassification",
+}
+AUTO_CLASSES: dict[Kind, str] = {kind: f"AutoModel{ending}" for kind, ending in _CLASS_ENDINGS.items()}
+
+
+def is_our_export(folder: str | Path) -> bool:
+    file = Path(folder) / "config.json"
+    return file.is_file() and isinstance(config := read_json(file), dict) and "babylm_backend" in config
+
+
+def load_model(folder: str | Path, kind: Kind, *, trust_remote_code: bool = False) -> "PreTrainedModel":
+    """The export in `folder`, in eval mode and under the head of `kind`.
+
+    The user's own code in it runs only with `trust_remote_code`, or if their modules hold the same code now.
+    """
+    from safetensors import SafetensorError
+
+    folder = Path(folder)
+    require(is_our_export(folder), f"{folder} is not an export of babylm: give a run's model/ folder.")
+    config = read_json(folder / "config.json")
+    require(
+        config.get("babylm_format_version", 1) <= FORMAT_VERSION,
+        f"{folder} was exported by a newer babylm. Upgrade babylm to load it.",
+    )
+    backend = config["babylm_backend"]
+    trained, wrong_head = (
+        KIND_OF_BACKEND.get(backend),
+        f"{folder} does not load as a {kind} model. Use backend={backend}.",
+    )
+    hybrid = config["model_type"] in (GPT_BERT, PLAIN) and "replaced" not in (kind, trained)
+    require(kind == trained or hybrid, wrong_head)
+    if "babylm_code" in config:
+        from babylm.hf.user_code import read_code, require_trusted
+
+        code = read_code(folder, config)
+        if not trust_remote_code:
+            require_trusted(code, folder)
+        chosen = carried_class(code, kind)
+        require(chosen, wrong_head)
+    else:
+        chosen = model_class(config["model_type"], kind)
+        require(chosen, f"{folder} holds a {config['model_type']}, which this transformers lacks. Upgrade it.")
+    try:
+        with quiet_transformers():
+            model, report = chosen.from_pretrained(folder, output_loading_info=True, use_safetensors=True)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"The weights in {folder} cannot be read ({error}). Export the run again.") from None
+    missing = sorted(report["missing_keys"])
+    require(not missing, f"{folder} lacks the weights {', '.join(missing[:3])}. Export the run again.")
+    return model.eval()
+
+
+def carried_class(code: Mapping[str, Any], kind: Kind) -> Any:
+    """Run the user's code for the class with the head of `kind`; None if it has none."""
+    from babylm.hf.user_code import own_name, run_code
+
+    try:
+        return getattr(run_code(code), own_name(AUTO_CLASSES[kind]), None)
+    except ImportError as error:
+        raise UserError(f"The model's own code cannot be imported: {error}. Install what it needs.") from error
+
+
+def model_class(model_type: str, kind: Kind) -> Any:
+    """The class with the head of `kind`, or None if there is none."""
+    if model_type == GPT_BERT:
+        from babylm.models import modeling_gpt_bert
+
+        return getattr(modeling_gpt_bert, f"GptBert{_CLASS_ENDINGS[kind]}")
+    if model_type == PLAIN:
+        from babylm.models import modeling_plain
+
+        return getattr(modeling_plain, f"Plain{_CLASS_ENDINGS[kind]}")
+    from transformers.models.auto import configuration_auto, modeling_auto
+
+    if model_type not in configuration_auto.CONFIG_MAPPING:
+        return None
+    classes = getattr(modeling_auto, AUTO_CLASSES[kind])._model_mapping
+    config_class = configuration_auto.CONFIG_MAPPING[model_type]
+    return classes.get(config_class, None)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide the progress bars that transformers shows for each file it reads or writes."""
+    from transformers.utils import logging
+
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()
