@@ -19,7 +19,7 @@ def prepare(config: DictConfig) -> "Prepared":
     from babylm.config.building import convert, plain
     from babylm.config.data import build_data_module, build_tasks
     from babylm.config.experiments import without_idle_recipe_keys
-    from babylm.config.unread import keys_of, name_unread_keys
+    from babylm.config.unread import keys_of, refuse_unread_keys
     from babylm.config.upgrade import upgrade
     from babylm.console import note
     from babylm.data.preview import show_cuts, show_overlap, show_sizes
@@ -34,7 +34,7 @@ def prepare(config: DictConfig) -> "Prepared":
     with open_dict(config):
         for key in of_training & set(config):
             del config[key]
-    name_unread_keys(config, "prepare")
+    refuse_unread_keys(config, "prepare")
     settings = upgrade({"choices": {}} | plain(config))
     without_idle_recipe_keys(settings, overridden)
     data = build_data_module(settings)

@@ -10,6 +10,7 @@ import io
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ class Finished:
 
 def _main(module, arguments, cwd, env, logs):
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, it would be inherited as ignored
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

@@ -12,8 +12,9 @@ LAYERS = [
     "masking",
     "models",
     "objectives",
+    "hf",
     "training",
-    "checking",
+    "checks",
     "evaluation",
     "lineage",
     "reporting",
@@ -43,7 +44,7 @@ def test_imports_point_one_way_and_keep_frameworks_where_they_belong(layer):
     banned += ["lightning"] * (layer in ("masking", "objectives", "models"))
     found = [
         (file.name, name)
-        for file in (PACKAGE / layer).rglob("*.py")
+        for file in [*(PACKAGE / layer).rglob("*.py"), *PACKAGE.glob(f"{layer}.py")]
         if file.relative_to(PACKAGE).as_posix() not in ENTRY_POINTS
         for name in imports(file)
         if any(f"{name}.".startswith(f"{prefix}.") for prefix in banned)

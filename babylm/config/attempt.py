@@ -19,7 +19,7 @@ from babylm.config.composing import chosen_options, overridden_keys
 from babylm.config.contents import contents_of
 from babylm.config.errors import describe
 from babylm.config.experiments import without_idle_recipe_keys
-from babylm.config.unread import name_unread_keys
+from babylm.config.unread import refuse_unread_keys
 from babylm.config.upgrade import added_keys, upgrade
 from babylm.console import is_first_rank, keeping_cautions, muted, note, warn
 from babylm.errors import UserError, require
@@ -64,8 +64,8 @@ def attempt(
             folder.check(settings)
             if not folder.is_finished:
                 require_writable(folder.path, "run_dir")
-                if isinstance(config, DictConfig):
-                    name_unread_keys(config, command)
+                if isinstance(config, DictConfig) and not begun:
+                    refuse_unread_keys(config, command)
             yield settings, folder
         except Exception as error:
             is_ours = not isinstance(error, FolderTakenError) and not folder.is_finished

@@ -1,4 +1,4 @@
-"""Names the keys that nothing reads. Sections that are built into an object refuse theirs."""
+"""Refuses the keys that nothing reads. Sections that are built into an object refuse their own."""
 
 import difflib
 import re
@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from babylm.config import CONF
-from babylm.console import caution
+from babylm.errors import UserError
 from babylm.files import read_yaml
 from babylm.trees import flatten
 
@@ -15,8 +15,8 @@ _ADDED_BY_A_RUN = ("choices", "overridden", "contents", "sweep", "format_version
 _READ_KEY_BY_KEY = ("validation", "tokenizer")
 
 
-def name_unread_keys(config: DictConfig, command: str) -> None:
-    """Only a warning: released programs may have such keys, and a user's own code may read them."""
+def refuse_unread_keys(config: DictConfig, command: str) -> None:
+    """A key that another refers to, as in `${rate}`, is read."""
     known = {*keys_of(command), *_ADDED_BY_A_RUN}
     raw: Any = OmegaConf.to_container(config)
     present = list(raw)
@@ -28,7 +28,8 @@ def name_unread_keys(config: DictConfig, command: str) -> None:
         if key not in known and not re.search(rf"\$\{{[^}}]*\b{re.escape(str(key))}\b", texts):
             leaves = [name for name in flatten(raw) if name != key and name.endswith(f".{key}")]
             close = (leaves or difflib.get_close_matches(str(key), known, n=1))[:1]
-            caution(f"{key} has no effect: nothing reads it.{''.join(f' Did you mean {name}?' for name in close)}")
+            advice = f"Did you mean {close[0]}?" if close else "Remove it."
+            raise UserError(f"{key} is not a setting: nothing reads it. {advice}")
 
 
 def keys_of(file: str) -> set[str]:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from babylm.cache import cached, fingerprint, is_intact
+from babylm.cache import cached, fingerprint
 from babylm.console import note
 from babylm.errors import UserError, require
 
@@ -47,10 +47,6 @@ def download_dataset(
         (folder / _COMMIT_FILE).write_text(commit)
 
     return cached(cache_root, "downloads", _key(name, patterns, revision), build)
-
-
-def is_downloaded(name: str, patterns: Sequence[str], cache_root: Path, revision: str | None = None) -> bool:
-    return is_intact(cache_root / "downloads" / _key(name, patterns, revision))
 
 
 def _key(name: str, patterns: Sequence[str], revision: str | None) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -35,14 +35,6 @@ class SourceOptions(ReadOptions):
 
     def form(self, path: Path) -> str | None:
         return "chat" if self.rules > 1 and is_chat(path) else record_form(path)
-
-    def cache_key(self, form: str | None) -> tuple[object, ...]:
-        """Options that are newer than the first release count only where they can matter, to keep its entries."""
-        key: tuple[object, ...] = self.encoding, self.text_field, self.max_line_bytes, self.encoding_key, self.normalize
-        key += (self.rules,) * (self.rules > 2)
-        if form in ("csv", "tsv") and (self.rules > 1 or self.tsv_quotes):
-            return *key, self.tsv_quotes
-        return (*key, *self.speakers) if form == "chat" else key
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +129,7 @@ def scan(path: Path, options: SourceOptions, cache_root: Path) -> Scan:
     if path.stat().st_size < _CACHED_FROM_BYTES:
         found = _measure(path, options)
     else:
-        key = fingerprint(_FORMAT_VERSION, digest, form := options.form(path), options.cache_key(form))
+        key = fingerprint(_FORMAT_VERSION, digest, options.form(path), astuple(options))
 
         def build(folder: Path) -> None:
             np.savez(folder / "scan.npz", **_measure(path, options))  # type: ignore[arg-type]

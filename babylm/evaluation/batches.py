@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from babylm.evaluation.candidates import Candidate
-from babylm.hf.load import GPT_BERT, PLAIN
 from babylm.models.base import is_altered
+from babylm.models.heads import GPT_BERT, PLAIN
 
 # Attention grows with the square of a row, so a tree is closed at this size unless it shares a long prefix.
 _TREE_SIZE = 64

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from babylm.console import caution, note
-from babylm.corpus.hub import download_dataset, downloaded_commit, is_downloaded
-from babylm.errors import UserError
+from babylm.console import note
+from babylm.corpus.hub import download_dataset, downloaded_commit
 
 OFFICIAL_SETS = {"babylm": "full_eval", "babylm_fast": "fast_eval"}
 
@@ -19,14 +18,7 @@ def download_official(
     """The folder with the tasks of `name`, and its commit. The large data for fine-tuning stays on the Hub."""
     folder = f"evaluation_data/{OFFICIAL_SETS[name]}"
     of_items = [f"{folder}/{task}*/*.jsonl" for task in _OF_ITEMS]
-    try:
-        download = _download([*of_items, *(f"{folder}/{file}" for file in _HUMAN)], cache_root, revision)
-    except UserError as error:
-        # The first release fetched no more, and its cache has to go on working without a network.
-        if not is_downloaded(_REPOSITORY, of_items, cache_root, revision):
-            raise
-        caution(f"the cached sets lack reading and aoa, which are left out: {error}")
-        download = _download(of_items, cache_root, revision)
+    download = _download([*of_items, *(f"{folder}/{file}" for file in _HUMAN)], cache_root, revision)
     root = download / folder
     if not quiet and (absent := [task for task in ("ewok", "global_piqa") if not any(root.glob(f"{task}*"))]):
         note(

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from babylm.cache import file_digest, fingerprint
 from babylm.console import warn
 from babylm.errors import UserError, require
-from babylm.hf.load import AUTO_CLASSES, KIND_OF_BACKEND, is_our_export, load_model, quiet_transformers
+from babylm.hf.load import is_our_export, load_model, quiet_transformers
 from babylm.hub import is_hub_id, loaded_commit
+from babylm.models.heads import AUTO_CLASSES, KIND_OF_BACKEND
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase

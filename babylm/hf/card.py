@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from babylm.hf.load import GPT_BERT
 from babylm.hf.stages import FORMAT_VERSION
+from babylm.models.heads import GPT_BERT
 
 # They describe the machine and the bookkeeping, not the model.
 _LEFT_OUT = {"run_dir", "cache_dir", "sweep", "logger", "checkpoint", "choices", "contents"}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from babylm.errors import require
-from babylm.hf.load import AUTO_CLASSES, GPT_BERT, PLAIN, Kind, model_class
 from babylm.hf.user_code import collect, reference
 from babylm.models.base import LanguageModel
+from babylm.models.heads import AUTO_CLASSES, GPT_BERT, PLAIN, Kind, model_class
 
 _BODY, _CLASSIFIER = "AutoModel", "AutoModelForSequenceClassification"
 

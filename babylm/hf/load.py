@@ -6,26 +6,18 @@ transformers caches a folder's code under the folder's name, and every run has a
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from babylm.errors import UserError, require
 from babylm.files import read_json
+from babylm.models.heads import AUTO_CLASSES, GPT_BERT, KIND_OF_BACKEND, PLAIN, Kind, model_class
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-Kind = Literal["causal", "masked", "replaced"]
 
 # The newest that can be read. Only an export with the user's own code needs it; the others stay at 1.
 FORMAT_VERSION = 2
-GPT_BERT, PLAIN = "babylm_gpt_bert", "babylm_plain"
-KIND_OF_BACKEND: dict[str, Kind] = {"causal": "causal", "mlm": "masked", "mntp": "masked", "rtd": "replaced"}
-_CLASS_ENDINGS: dict[Kind, str] = {
-    "causal": "ForCausalLM",
-    "masked": "ForMaskedLM",
-    "replaced": "ForTokenClassification",
-}
-AUTO_CLASSES: dict[Kind, str] = {kind: f"AutoModel{ending}" for kind, ending in _CLASS_ENDINGS.items()}
 
 
 def is_our_export(folder: str | Path) -> bool:
@@ -83,25 +75,6 @@ def carried_class(code: Mapping[str, Any], kind: Kind) -> Any:
         return getattr(run_code(code), own_name(AUTO_CLASSES[kind]), None)
     except ImportError as error:
         raise UserError(f"The model's own code cannot be imported: {error}. Install what it needs.") from error
-
-
-def model_class(model_type: str, kind: Kind) -> Any:
-    """The class with the head of `kind`, or None if there is none."""
-    if model_type == GPT_BERT:
-        from babylm.models import modeling_gpt_bert
-
-        return getattr(modeling_gpt_bert, f"GptBert{_CLASS_ENDINGS[kind]}")
-    if model_type == PLAIN:
-        from babylm.models import modeling_plain
-
-        return getattr(modeling_plain, f"Plain{_CLASS_ENDINGS[kind]}")
-    from transformers.models.auto import configuration_auto, modeling_auto
-
-    if model_type not in configuration_auto.CONFIG_MAPPING:
-        return None
-    classes = getattr(modeling_auto, AUTO_CLASSES[kind])._model_mapping
-    config_class = configuration_auto.CONFIG_MAPPING[model_type]
-    return classes.get(config_class, None)
 
 
 @contextmanager

@@ -22,21 +22,11 @@ from babylm.files import atomic_folder, read_json, write_json, write_text
 from babylm.hf.bundle import ENTRY, shipped
 from babylm.hf.card import model_card
 from babylm.hf.classes import own_code
-from babylm.hf.load import (
-    AUTO_CLASSES,
-    FORMAT_VERSION,
-    GPT_BERT,
-    KIND_OF_BACKEND,
-    PLAIN,
-    Kind,
-    carried_class,
-    load_model,
-    model_class,
-    quiet_transformers,
-)
+from babylm.hf.load import FORMAT_VERSION, carried_class, load_model, quiet_transformers
 from babylm.hf.stages import SKETCH_FILE
 from babylm.hf.user_code import all_files, own_name
 from babylm.models.base import LanguageModel
+from babylm.models.heads import AUTO_CLASSES, GPT_BERT, KIND_OF_BACKEND, PLAIN, Kind, model_class
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.tokenization.code_isolation import write_loader
 from babylm.tokenization.loading import load_tokenizer

@@ -17,9 +17,9 @@ from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import text_fingerprint
 from babylm.errors import UserError, require
 from babylm.evaluation.milestones import is_milestone, run_of, words_of
-from babylm.hf.load import GPT_BERT
 from babylm.lineage.pretrained import OtherModel
 from babylm.models.base import LanguageModel
+from babylm.models.heads import GPT_BERT
 from babylm.models.plain import SUPPLIED
 from babylm.models.probing import agree, probe_mode
 

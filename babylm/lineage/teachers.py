@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from babylm.errors import require
 from babylm.evaluation.scorer import usable_length
-from babylm.hf.load import GPT_BERT, PLAIN
 from babylm.lineage.pretrained import OtherModel
 from babylm.models.adapter import Adapter
 from babylm.models.base import BIDIRECTIONAL, CAUSAL, LanguageModel
 from babylm.models.gpt_bert import GptBertLanguageModel
+from babylm.models.heads import GPT_BERT, PLAIN
 from babylm.models.plain import PlainLanguageModel
 from babylm.objectives.base import Objective
 from babylm.objectives.distillation import Teacher, Teachers

@@ -11,7 +11,6 @@ import torch
 
 from babylm.errors import UserError, require
 from babylm.files import read_json
-from babylm.hf.load import Kind, model_class
 from babylm.hub import is_hub_id
 from babylm.models.adapter import Adapter
 from babylm.models.base import (
@@ -23,6 +22,7 @@ from babylm.models.base import (
     check_sizes,
     halved_sizes,
 )
+from babylm.models.heads import Kind, model_class
 from babylm.tokenization.vocabulary import Vocabulary
 
 # Makes a transformers config from a model type, a folder or a name, and the user's changes to it.

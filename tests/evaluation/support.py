@@ -7,8 +7,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, PreTrainedTokenizerFast
 
 from babylm.evaluation.tasks import load_tasks
-from babylm.hf.load import GPT_BERT, KIND_OF_BACKEND, model_class
 from babylm.models import modeling_gpt_bert
+from babylm.models.heads import GPT_BERT, KIND_OF_BACKEND, model_class
 
 SPECIALS = ["<s>", "<pad>", "</s>", "<mask>"]
 PAIRS = [

@@ -8,7 +8,7 @@ from babylm.errors import UserError
 from babylm.evaluation.aoa import AoaResult, child_age, model_age, read_aoa
 from babylm.evaluation.loading import LoadedModel
 from babylm.evaluation.measuring import measure
-from babylm.hf.load import GPT_BERT
+from babylm.models.heads import GPT_BERT
 from benchmarks.plain_human import completion_surprisal
 from tests.evaluation.made_up import shares, write_aoa
 from tests.evaluation.support import byte_tokenizer, small_model

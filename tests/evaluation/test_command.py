@@ -14,10 +14,11 @@ from babylm.evaluate import evaluate
 from babylm.evaluation.candidates import encode_items
 from babylm.evaluation.job import run_evaluation
 from babylm.evaluation.loading import load_scored_model, locate
-from babylm.hf.load import KIND_OF_BACKEND, load_model
+from babylm.hf.load import load_model
 from babylm.hf.save import blueprint, write_export
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
 from babylm.models.gpt_bert import GptBert
+from babylm.models.heads import KIND_OF_BACKEND
 from babylm.tokenization.loading import load_tokenizer
 from babylm.tokenization.recipes import MorfessorBpe
 from tests.commands import call, run

@@ -5,7 +5,7 @@ import pytest
 from babylm.errors import UserError
 from babylm.evaluation.job import run_evaluation
 from babylm.evaluation.scoring import evaluate
-from babylm.hf.load import GPT_BERT
+from babylm.models.heads import GPT_BERT
 from tests.evaluation.support import byte_tokenizer, load, small_model, write_pairs
 
 

@@ -14,7 +14,7 @@ from babylm.evaluation.measuring import measure
 from babylm.evaluation.reading import ReadingResult, Word
 from babylm.evaluation.suite import load_suite
 from babylm.evaluation.surprisal import Surprisals
-from babylm.hf.load import GPT_BERT
+from babylm.models.heads import GPT_BERT
 from benchmarks.plain_human import reading_surprisal
 from tests.evaluation.made_up import SENTENCES, reading_rows, write_table
 from tests.evaluation.support import byte_tokenizer, save, small_model, token_scores, write_pairs

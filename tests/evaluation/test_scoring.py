@@ -12,7 +12,7 @@ from babylm.errors import UserError
 from babylm.evaluation.formats import Item
 from babylm.evaluation.scoring import check_lengths, evaluate
 from babylm.evaluation.tasks import Task
-from babylm.hf.load import GPT_BERT
+from babylm.models.heads import GPT_BERT
 from tests.evaluation.support import (
     BOXES,
     PAIRS,

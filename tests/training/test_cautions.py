@@ -55,14 +55,16 @@ def test_a_step_without_targets_has_no_loss_and_is_counted_through_a_pause(lab, 
     assert all(said_everywhere(result, capsys, f"{sum(empty)} of 12 steps had no target"))
 
 
-def test_a_key_that_nothing_reads_is_named_unless_another_refers_to_it(lab, tmp_path):
-    result = lab.whole(
-        tmp_path, "+lr=0.5", "+validation.every=1", "+rate=0.01", "optimizer.lr=${rate}", "objective=clm"
-    )
-    assert sorted(warning for warning in result.summary["warnings"] if "nothing reads" in warning) == [
-        "lr has no effect: nothing reads it. Did you mean optimizer.lr?",
-        "validation.every has no effect: nothing reads it. Did you mean validation.every_steps?",
-    ]
+@pytest.mark.parametrize("key, meant", [("lr", "optimizer.lr"), ("validation.every", "validation.every_steps")])
+def test_a_key_that_nothing_reads_is_refused(lab, tmp_path, key, meant):
+    with pytest.raises(UserError, match=f"{key} is not a setting: nothing reads it. Did you mean {meant}"):
+        lab.whole(tmp_path, f"+{key}=1")
+    assert not (tmp_path / "config.yaml").exists()
+
+
+def test_a_key_that_another_refers_to_is_read(lab, tmp_path):
+    lab.whole(tmp_path, "+rate=0.0123", "optimizer.lr=${rate}", "objective=clm")
+    assert "lr: 0.0123" in (tmp_path / "config.yaml").read_text()
 
 
 @pytest.mark.parametrize("section", "data budget checkpoint evaluation schedule logger masking model packing".split())  # noqa: SIM905

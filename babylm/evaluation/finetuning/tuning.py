@@ -18,8 +18,8 @@ from babylm.evaluation.finetuning.data import Classification, Metric, Split
 from babylm.evaluation.finetuning.settings import Recipe
 from babylm.evaluation.loading import Location, load_body
 from babylm.evaluation.scorer import context_length
-from babylm.hf.load import GPT_BERT, PLAIN
 from babylm.models.base import is_altered
+from babylm.models.heads import GPT_BERT, PLAIN
 from babylm.seeds import generator
 from babylm.tokenization.folder import turn_dropout_off
 
