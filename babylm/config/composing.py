@@ -1,4 +1,4 @@
-"""Composes a command's config outside its command line."""
+"""Composes a command's config outside its command line, and has the functions that the YAML files call."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Which rows each step trains on: a function of the seed and the step."""
+"""Which rows each step trains on, as a function of the seed and the step, and the share of each source in them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Lays candidates out as model inputs, so that nothing is computed twice."""
+"""Lays candidates out as model inputs, so that nothing is computed twice, and runs the model on them."""
 
 import inspect
 from collections import defaultdict
@@ -14,6 +14,9 @@ from torch import Tensor, nn
 from babylm.evaluation.candidates import Candidate
 from babylm.models.base import is_altered
 from babylm.models.heads import GPT_BERT, PLAIN
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 # Attention grows with the square of a row, so a tree is closed at this size unless it shares a long prefix.
 _TREE_SIZE = 64
@@ -147,9 +150,6 @@ def _padded(trees: list[_Tree], width: int) -> Batch:
 
 
 # Forward passes. Each takes a batch and flat positions [n], and returns the logits there, [n, classes].
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
 
 Pass = Callable[[Batch, Tensor], Tensor]
 

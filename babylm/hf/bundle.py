@@ -1,4 +1,4 @@
-"""Cuts from a module's text the statements that some of its names need, without running it."""
+"""Collects the user's code that some classes need, as the files of one flat package. None of it is run."""
 
 import ast
 import graphlib
@@ -17,6 +17,7 @@ _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def excerpt(text: str, names: Iterable[str]) -> str:
+    """The statements of a module's text that `names` need."""
     statements = [node for node in ast.parse(text).body if not _is_main_block(node)]
     imported = {name for node in statements if isinstance(node, ast.Import | ast.ImportFrom) for name in _set_by(node)}
     needed, kept = {*names, "*", "annotations"}, {}  # type: ignore[var-annotated]
@@ -105,8 +106,6 @@ def _root(node: ast.expr) -> list[str]:
 def _is_main_block(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test) and "__main__" in ast.unparse(node.test)
 
-
-# Collects the user's code that some classes need, as the files of one flat package.
 
 # Files of babylm.models that import nothing from babylm, and go into an export as they are.
 SHIPPED = ("fast_ops", "hf_ops", "modeling_gpt_bert", "modeling_plain", "pipelines", "portable", "rotary", "shared_ops")
