@@ -27,7 +27,7 @@ from babylm.tokenization.bpe import SPECIAL_TOKENS, train_bpe
 from babylm.tokenization.folder import FOLDER_VERSION, read_vocabulary, write_tokenizer
 from babylm.tokenization.vocabulary import Vocabulary
 from babylm.tokenization.word_counts import count_words
-from babylm.training.optimizers.base import OptimizerRecipe
+from babylm.training.optimizers.recipe import OptimizerRecipe
 
 # How a check ends if it does not pass, and what counts as a difference between logits.
 

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from babylm.errors import require
-from babylm.training.optimizers.base import OptimizerRecipe
+from babylm.training.optimizers.recipe import OptimizerRecipe
 
 # The learning rate as a function of the step.
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
-from babylm.training.optimizers.base import AdamSettings, decay_groups, trainable
+from babylm.training.optimizers.recipe import AdamSettings, decay_groups, trainable
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from babylm.training.optimizers.adamw import FusedAdamW
-from babylm.training.optimizers.base import AdamSettings, decay_groups, trainable
+from babylm.training.optimizers.recipe import AdamSettings, decay_groups, trainable
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from babylm.console import caution
 from babylm.errors import require
 from babylm.training.optimizers.adamw import FusedAdamW, gradients
-from babylm.training.optimizers.base import AdamSettings, decay_groups, trainable
+from babylm.training.optimizers.recipe import AdamSettings, decay_groups, trainable
 
 QUINTIC = (3.4445, -4.7750, 2.0315)
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
