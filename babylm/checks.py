@@ -20,8 +20,7 @@ from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.models.base import Architecture, LanguageModel
-from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step
-from babylm.objectives.building import build_model
+from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, build_model
 from babylm.seeds import derive_seed, generator
 from babylm.tokenization.bpe import SPECIAL_TOKENS, train_bpe
 from babylm.tokenization.folder import FOLDER_VERSION, read_vocabulary, write_tokenizer

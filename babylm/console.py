@@ -61,7 +61,7 @@ def warn(message: str) -> None:
 
 
 def caution(message: str) -> None:
-    """Warn of something that bears on the figures. A run also keeps it in its summary and on its page, once."""
+    """Warn of something that bears on the metrics. A run also keeps it in its summary and on its page, once."""
     if (heard := _heard.get()) is not None and message not in heard:
         heard.append(message)
     kept = _cautions.get()

@@ -5,10 +5,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from babylm.cli.command import command, library_call
-from babylm.console import note, warn
-from babylm.errors import UserError, require
-from babylm.files import require_writable
-from babylm.training.run_folder import RunFolder
+from babylm.errors import require
 
 
 @library_call
@@ -21,64 +18,14 @@ def export(
     trust_remote_code: bool = False,
 ) -> Path:
     """Takes the command's config, or its keys as arguments. Returns the folder of the export."""
+    from babylm.commands.export import run_export
+    from babylm.config.schema import ExportConfig
+
     if isinstance(checkpoint, DictConfig):
-        from babylm.config.building import checked
-
-        return checked(_export, checkpoint, "")
-    if output_dir is None:
-        raise UserError("output_dir is required.")
-    return _export(Path(checkpoint), Path(output_dir), push_to_hub, private, trust_remote_code)
-
-
-def _export(
-    checkpoint: Path,
-    output_dir: Path,
-    push_to_hub: str | None = None,
-    private: bool = True,
-    trust_remote_code: bool = False,
-    license: str | None = None,
-) -> Path:
-    """`checkpoint` is a .ckpt file or a run folder."""
-    file, output_dir = checkpoint.expanduser(), output_dir.expanduser()
-    file = RunFolder(file).checkpoint if file.is_dir() else file
-    require(file.is_file(), f"checkpoint={checkpoint}: {file} does not exist. Give a .ckpt file or a run folder.")
-    require(not output_dir.is_file(), f"output_dir={output_dir} is a file, not a folder.")
-    is_filled = output_dir.is_dir() and any(output_dir.iterdir())
-    if not is_filled:
-        # A filled folder is never written to. An export is drafted beside its place, and then renamed.
-        require_writable(output_dir, "output_dir")
-        require_writable(output_dir.resolve().parent, "the folder above output_dir")
-
-    from babylm.hf.publishing import check_repository_name, has_code, push, require_vacant, write_new_export
-    from babylm.hf.user_code import require_trusted
-    from babylm.training.checkpoint import read_checkpoint
-
-    require_vacant(output_dir)
-    if push_to_hub is not None:
-        check_repository_name(push_to_hub)
-    content = read_checkpoint(file)
-    require("export" in content, f"{file} holds no language model to export. Is it from a speech run?")
-    parts, step = content["export"], content["global_step"]
-    facts = {**parts["facts"], "steps": step, "license": license}
-    run = RunFolder(file.absolute().parents[1]) if file.absolute().parent.name == "checkpoints" else None
-    if run and run.is_finished:
-        summary = run.read_summary()
-        # Scores of another step would describe other weights.
-        facts |= summary if summary.get("steps") == step else {}
-
-    if "code" in parts["blueprint"] and not trust_remote_code:
-        require_trusted(parts["blueprint"]["code"], run.path if run else file)
-    write_new_export(output_dir, parts["blueprint"], parts["weights"], facts)
-    note(f"The model of step {step:,} is in {output_dir}")
-    for key, name in {"output_dir": output_dir.resolve().name, "push_to_hub": push_to_hub or ""}.items():
-        if "." in name and has_code(output_dir):
-            warn(
-                f"{key}: {name} has a dot in its name. transformers 4, which the challenge's scorer uses, cannot "
-                f"load this model's code from there. Name it {name.replace('.', '_')} instead."
-            )
-    if push_to_hub is not None:
-        push(push_to_hub, output_dir, run.milestones if run else None, private=private)
-    return output_dir
+        return run_export(ExportConfig.of(checkpoint))
+    require(output_dir is not None, "output_dir is required.")
+    keys = {"push_to_hub": push_to_hub, "private": private, "trust_remote_code": trust_remote_code}
+    return run_export(ExportConfig.of({"checkpoint": checkpoint, "output_dir": output_dir, **keys}))
 
 
 main = command("export")(export)

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from omegaconf import DictConfig
-from pydantic import NonNegativeFloat
 
 from babylm.cli.command import command, library_call
-from babylm.config.building import checked
 from babylm.errors import require
 from babylm.files import require_writable
 from babylm.output import OutputFolder
@@ -15,15 +13,15 @@ from babylm.output import OutputFolder
 @library_call
 def merge(config: DictConfig) -> Path:
     """Returns the folder of the merged model."""
-    return checked(_merge, config, "")
+    from babylm.config.schema import MergeConfig
 
-
-def _merge(models: list[str] | str, output_dir: Path, weights: list[NonNegativeFloat] | None = None) -> Path:
+    settings = MergeConfig.of(config)
+    models, weights = settings.models, settings.weights
     require(isinstance(models, list) and len(models) > 1, "models needs two or more: 'models=[FIRST,SECOND]'.")
     weights = [1.0] * len(models) if weights is None else weights
     require(len(weights) == len(models), f"there are {len(weights)} weights for {len(models)} models.")
     require(sum(weights), "weights are all 0.")
-    output = OutputFolder(output_dir.expanduser(), "merge")
+    output = OutputFolder(settings.output_dir.expanduser(), "merge")
     require_writable(output.path, "output_dir")
     output.require_empty()
 

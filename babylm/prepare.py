@@ -1,61 +1,21 @@
 """python -m babylm.prepare: fills the cache, and shows what training would see."""
 
-import copy
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig
 
 from babylm.cli.command import command, library_call
 
 if TYPE_CHECKING:
     from babylm.data.preparation import Prepared
 
-_OTHER_GROUPS = ("curriculum", "shuffle", "masking", "objective", "model", "optimizer", "logger", "callbacks")
-
 
 @library_call
 def prepare(config: DictConfig) -> "Prepared":
-    from babylm.config.building import convert, plain
-    from babylm.config.data import build_data_module, build_tasks
-    from babylm.config.experiments import without_idle_recipe_keys
-    from babylm.config.unread import keys_of, refuse_unread_keys
-    from babylm.config.upgrade import upgrade
-    from babylm.console import note
-    from babylm.data.preview import show_cuts, show_overlap, show_sizes
-    from babylm.errors import require
-    from babylm.evaluation.tasks import Task
-    from babylm.tokenization.segmentations import agreement, read_segmentations, token_starts
+    """Returns the tokenizer's folder and the token stores."""
+    from babylm.commands.prepare import run_preparation
 
-    config, overridden = copy.deepcopy(config), list(config.get("overridden", ()))
-    of_training = keys_of("train") - keys_of("prepare") | set(_OTHER_GROUPS)
-    for key in overridden:
-        require(key.partition(".")[0] not in of_training, f"{key} does not shape the data. Leave it out of prepare.")
-    with open_dict(config):
-        for key in of_training & set(config):
-            del config[key]
-    refuse_unread_keys(config, "prepare")
-    settings = upgrade({"choices": {}} | plain(config))
-    without_idle_recipe_keys(settings, overridden)
-    data = build_data_module(settings)
-    # Read first, so that a mistake in them does not wait for Morfessor.
-    tasks = [task for task in build_tasks(settings, data) if isinstance(task, Task)]
-    gold_file = convert(config.get("gold_morphemes"), Path | None, "gold_morphemes")
-    gold = gold_file and read_segmentations(
-        gold_file.expanduser(), "gold_morphemes", data.text.encoding, "data.encoding"
-    )
-
-    prepared = data.prepared
-    show_sizes(prepared, data.source_shares())
-    show_cuts(prepared, data.corpus.train)
-    if gold:
-        note(f"\nBoundary F1 against {gold_file}: {agreement(gold, token_starts(prepared.tokenizer_folder))}")
-    if tasks:
-        show_overlap({task.name: [item.sentences for item in task.items] for task in tasks}, data.corpus.train)
-    note(f"\nTokenizer:        {prepared.tokenizer_folder}")
-    note(f"Training store:   {prepared.train.folder}")
-    note(f"Validation store: {prepared.valid.folder}")
-    return prepared
+    return run_preparation(config)
 
 
 main = command("prepare")(prepare)

@@ -1,4 +1,4 @@
-"""The settings of the whole process: putting back what a command changes, and starting quickly."""
+"""The settings of the whole process: its signals, putting back what a command changes, and starting quickly."""
 
 import gc
 import importlib
@@ -10,6 +10,24 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
+
+# The last three are a scheduler's notice and a closed terminal, and Windows lacks them.
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP")
+STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
+
+def handle_stop_signals(handler: Callable[[int, Any], None]) -> None:
+    """The command puts the earlier handlers back."""
+    for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+        if not under_nohup:
+            signal.signal(number, handler)
+
+
+def precedence(number: int) -> tuple[bool, int]:
+    """SLURM may send SIGTERM beside its notice, but only the notice gets the job queued again."""
+    return bool(number) and signal.Signals(number).name.startswith("SIGUSR"), number
 
 
 @contextmanager

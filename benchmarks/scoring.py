@@ -12,7 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.evaluation.formats import Item
 from babylm.evaluation.loading import LoadedModel, load_scored_model, locate
-from babylm.evaluation.scoring import evaluate, scoring_mode
+from babylm.evaluation.passes import scoring_mode
+from babylm.evaluation.scoring import evaluate
 from babylm.evaluation.tasks import Task, load_tasks
 from babylm.models.cpu import tune_cpu
 from babylm.models.modeling_gpt_bert import GptBertConfig, GptBertForCausalLM, GptBertForMaskedLM

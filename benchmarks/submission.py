@@ -7,14 +7,15 @@ import numpy as np
 import torch
 
 from babylm.corpus.reading import ReadOptions
-from babylm.evaluation import measuring
 from babylm.evaluation.aoa import AoaTask, read_aoa
 from babylm.evaluation.finetuning.data import OwnTable, Split, find_files, read_task
-from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.finetuning.settings import Hyperparameters
 from babylm.evaluation.finetuning.tuning import batches, fine_tune
 from babylm.evaluation.loading import LoadedModel, Location, load_body, load_scored_model, locate
+from babylm.evaluation.passes import scoring_mode
 from babylm.evaluation.reading import ReadingTask, read_table
-from babylm.evaluation.scoring import scoring_mode
+from babylm.evaluation.scorer import Scorer
+from babylm.evaluation.scoring import score_task
 from babylm.models.cpu import tune_cpu
 from benchmarks import plain_human
 from benchmarks.harness import Figure, device, race, real_data, show
@@ -33,7 +34,7 @@ def _surprisals(name: str, loaded: LoadedModel, task: ReadingTask | AoaTask, str
     found = {}
 
     def ours() -> None:
-        result = measuring.measure(loaded, task)
+        result = score_task(Scorer(loaded.model, loaded.tokenizer, loaded.backend), task)
         columns = result["surprisals"].values() if task.kind == "aoa" else result.values()
         found["ours"] = [value for column in columns for value in column if value is not None][::stride]
 
@@ -56,16 +57,19 @@ def _fine_tuning(name: str, location: Location, task_name: str, rows: int) -> Fi
     train, valid = (
         Split(s.texts[:count], s.labels[:count]) for s, count in [(task.train, rows), (task.valid, rows // 4)]
     )
-    task, recipe = replace(task, train=train, valid=valid), Recipe(epochs=2, head_dropout=0, model_dropout=False)
+    task, hyperparameters = (
+        replace(task, train=train, valid=valid),
+        Hyperparameters(epochs=2, head_dropout=0, model_dropout=False),
+    )
     losses = {}
 
     def ours() -> None:
-        losses["ours"] = fine_tune(location, task, recipe, torch.device(device()))["losses"]
+        losses["ours"] = fine_tune(location, task, hyperparameters, torch.device(device()))["losses"]
 
     def plain() -> None:
         body, tokenizer = load_body(location)
-        torch.manual_seed(recipe.seed)
-        order = lambda epoch: batches(rows, 32, recipe.seed, epoch)  # noqa: E731
+        torch.manual_seed(hyperparameters.seed)
+        order = lambda epoch: batches(rows, 32, hyperparameters.seed, epoch)  # noqa: E731
         losses["plain"] = plain_human.fine_tune(body.to(device()), tokenizer, task, order, 2)[0]
 
     load_body(location)

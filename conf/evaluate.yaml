@@ -14,7 +14,7 @@ batch_tokens: null  # per forward pass; changes memory and speed, not results
 eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252
 eval_tsv_quotes: null  # csv if a spreadsheet added the quotes in a TSV file, text if they belong to the sentences
 eval_revision: null  # of the official sets: a branch, tag or commit
-eval_max_tokens: null  # a longer candidate is refused; by default 2048
+eval_max_tokens: 2048  # a longer candidate is refused
 cache_dir: null  # where the official sets are kept
 
 hydra:

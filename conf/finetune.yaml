@@ -1,4 +1,4 @@
-defaults: [command, _self_, finetune_recipe]
+defaults: [command, _self_, finetune_hyperparameters]
 
 model_path: ???  # a run folder, a model folder or a Hub id
 eval_data: babylm  # the official GLUE files, a folder with NAME.train.jsonl and NAME.valid.jsonl, or one table
@@ -24,7 +24,7 @@ hydra:
     dir: ${sweep_folder:multirun/${now:%Y-%m-%d_%H-%M-%S},output_dir}
   help:
     header: |-
-      Fine-tune a run or any Hugging Face model on (Super)GLUE with the challenge's recipe, or on your own table.
+      Fine-tune a run or any Hugging Face model on (Super)GLUE with the challenge's hyperparameters, or on your own table.
 
         python -m babylm.finetune model_path=outputs/my_run
         python -m babylm.finetune -m model_path=outputs/my_run 'tasks=[mrpc,rte]' seed=1,2,3

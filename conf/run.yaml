@@ -6,7 +6,7 @@ defaults:
 seed: 0
 run_dir: null  # a new folder under outputs/; name an unfinished run to continue it. With -m: the sweep's folder
 cache_dir: null  # the user's cache folder
-optimized_metric: null  # the figure that a sweeper gets back, such as valid/bits_per_byte
+optimized_metric: null  # the metric that a sweeper gets back, such as valid/bits_per_byte
 
 trainer:  # add any other argument of Lightning's Trainer with a plus: +trainer.profiler=simple
   max_steps: null  # wins over max_epochs
@@ -19,7 +19,7 @@ trainer:  # add any other argument of Lightning's Trainer with a plus: +trainer.
   log_every_n_steps: 10
 
 schedule:  # of the learning rate; the lengths are shares of the run
-  shape: null  # a cosine; flat stays at the peak until the cooldown, which then ends at final_ratio
+  shape: cosine  # flat stays at the peak until the cooldown, which then ends at final_ratio
   warmup: 0.016
   cooldown: 0.016
   final_ratio: 0.1  # where the cosine ends, as a share of the peak

@@ -1,4 +1,4 @@
-defaults: [command, _self_, finetune_recipe@finetune]
+defaults: [command, _self_, finetune_hyperparameters@finetune]
 
 model_path: ???  # a run folder, a model folder or a Hub id
 eval_data: babylm  # the official sets, a folder that holds them, or a list such as [babylm,my_ewok]

@@ -31,4 +31,4 @@ eval_data: null  # a folder of tasks, or babylm for the official sets; the demo 
 eval_encoding: null  # of item files that are not UTF-8 or UTF-16, such as cp1252
 eval_tsv_quotes: null  # as data.tsv_quotes, for item files
 eval_revision: null  # of the official sets: a branch, tag or commit
-eval_max_tokens: null  # a longer candidate is refused; by default 2048
+eval_max_tokens: 2048  # a longer candidate is refused

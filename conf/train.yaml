@@ -23,10 +23,10 @@ masking:
 init_from: null  # a run, a milestone or a Hugging Face model, whose weights and tokenizer this run starts from
 distill:
   teachers: null  # a list of the same, with this run's token ids
-  alpha: null  # the weight of the objective's own loss, by default 0.5; the teachers' has the rest
-  temperature: null  # by default 1
+  alpha: 0.5  # the weight of the objective's own loss; the teachers' has the rest
+  temperature: 1.0
   backend: null  # of teachers from elsewhere, if their class does not tell it: causal, mlm or mntp
-trust_remote_code: null  # true runs the code that such models bring along
+trust_remote_code: false  # true runs the code that such models bring along
 
 check: false  # true only tests the model, the masker and the objective, in seconds
 z_loss: 0.0  # the weight of each scored position's squared log-sum-exp

@@ -39,6 +39,7 @@ def test_imports_point_one_way_and_keep_frameworks_where_they_belong(layer):
         "hydra",
         "omegaconf",
         "babylm.cli",
+        "babylm.commands",
         "babylm.config",
     ]
     banned += ["lightning"] * (layer in ("masking", "objectives", "models"))

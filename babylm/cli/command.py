@@ -8,14 +8,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from string import Template
 from typing import Any, ParamSpec, TypeVar
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, open_dict
 
 from babylm import __version__
+from babylm.cli.help import help_text
 from babylm.cli.sweeps import in_sweep
 from babylm.config import CONF
 from babylm.config.composing import (
@@ -170,19 +170,3 @@ def _errors_as_messages(config_name: str) -> Iterator[None]:
         if message is None or os.environ.get("BABYLM_TRACEBACK") == "1":
             raise
         sys.exit(f"Error: {message}")
-
-
-# `--help`, from the same template as Hydra's own, which spends a second on listing its plugins' groups.
-
-
-def help_text(config_name: str, overrides: list[str]) -> str:
-    config = compose_with_hydra(config_name, overrides)
-    template = Template(config.hydra.help.template)
-    groups = [
-        f"{group}: {', '.join(sorted(file.stem for file in (CONF / group).glob('*.yaml')))}\n"
-        for group in config.hydra.runtime.choices
-        if (CONF / group).is_dir()
-    ]
-    with open_dict(config):
-        del config["hydra"]
-    return template.substitute(CONFIG=OmegaConf.to_yaml(config), APP_CONFIG_GROUPS="".join(sorted(groups)))

@@ -1,7 +1,7 @@
-"""Starts the ranks of one node as fresh processes, and watches over them.
+"""The one way to start processes: the ranks of a training run, or a worker for each device in scoring.
 
 Lightning would run the command line again, which under `-m` makes each rank start a sweep of its own, and
-which a notebook does not have. These ranks get the resolved config of one job instead.
+which a notebook does not have. These processes get a function and its arguments instead.
 """
 
 import os
@@ -14,32 +14,52 @@ import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
-import lightning
 from hydra.utils import get_object
 
 from babylm.config.errors import explain
 from babylm.console import caution, cautions, keeping_cautions, muted
 from babylm.errors import Interrupted, UserError
-from babylm.training.callbacks.saving import STOP_SIGNALS, handle_stop_signals, precedence
+from babylm.process import STOP_SIGNALS, handle_stop_signals, precedence
 from babylm.trees import flatten
 
+if TYPE_CHECKING:
+    import lightning
+
 _RANK = f"import babylm.process as p; p.import_for_good('lightning'); import {__name__} as r; r.be_a_rank()"
+# Time for the first rank to close its tracker; a rank that waits for a dead peer never ends.
+_SECONDS_AFTER_A_FAILURE = 30
 
 
-def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, Any], *arguments: Any) -> None:
-    """Call the function of this import path on every rank, with `settings` and copies of `arguments`."""
+def start_ranks(trainer: "lightning.Trainer", function: str, settings: dict[str, Any], *arguments: Any) -> None:
+    """Call the function of this import path on every rank of the node, with `settings` and copies of `arguments`."""
     targets = [str(value) for key, value in flatten(settings).items() if key.endswith("_target_")]
     # What a notebook or a script defines cannot be imported, so it travels by value.
     names = {target.split(".")[1] for target in targets if target.startswith("__main__.")}
     defined = {name: getattr(sys.modules["__main__"], name) for name in names}
+    cluster = trainer.strategy.cluster_environment  # type: ignore[attr-defined]
+    meeting = {"MASTER_ADDR": cluster.main_address, "MASTER_PORT": cluster.main_port, "WORLD_SIZE": trainer.world_size}
+    own = [{"RANK": trainer.global_rank + rank, "LOCAL_RANK": rank} for rank in range(trainer.num_devices)]
+    start_processes(function, (settings, *arguments), [meeting | each for each in own], defined)
+
+
+def start_processes(
+    function: str,
+    arguments: Sequence[Any],
+    variables: Sequence[Mapping[str, object]],
+    defined: Mapping[str, Any] | None = None,
+) -> None:
+    """Call `function` in one process for each set of environment `variables`, and raise what the first one raises."""
+    shared = {"OMP_NUM_THREADS": str(max(1, _cores() // len(variables))), **os.environ}
+    shared["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     with tempfile.TemporaryDirectory() as scratch:
         order = Path(scratch, "order.pickle")
         try:
-            order.write_bytes(cloudpickle.dumps((defined, cautions(), function, (settings, *arguments))))
+            order.write_bytes(cloudpickle.dumps((defined or {}, cautions(), function, arguments)))
         except (TypeError, pickle.PicklingError) as error:
             raise UserError(
                 f"with several devices, each rank gets a copy of your classes and objects: {error}."
@@ -48,9 +68,9 @@ def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, A
             subprocess.Popen(
                 [sys.executable, "-c", _RANK, str(order)],
                 stdin=subprocess.PIPE,
-                env=_environment(trainer, local_rank),
+                env=shared | {name: str(value) for name, value in own.items()},
             )
-            for local_rank in range(trainer.num_devices)
+            for own in variables
         ]
         received = _supervise(ranks)
         failures = sorted(Path(scratch).glob("*.failure"))
@@ -63,20 +83,6 @@ def start_ranks(trainer: lightning.Trainer, function: str, settings: dict[str, A
             raise UserError(failures[0].read_text(encoding="utf-8"))
         if any(statuses):
             raise UserError(f"a rank was killed, perhaps for lack of memory (exit statuses {statuses}).")
-
-
-def _environment(trainer: lightning.Trainer, local_rank: int) -> dict[str, str]:
-    cluster = trainer.strategy.cluster_environment  # type: ignore[attr-defined]
-    return {
-        "OMP_NUM_THREADS": str(max(1, _cores() // trainer.num_devices)),
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
-        "MASTER_ADDR": cluster.main_address,
-        "MASTER_PORT": str(cluster.main_port),
-        "WORLD_SIZE": str(trainer.world_size),
-        "RANK": str(trainer.global_rank + local_rank),
-        "LOCAL_RANK": str(local_rank),
-    }
 
 
 def _cores() -> int:
@@ -100,8 +106,7 @@ def _supervise(ranks: list[subprocess.Popen]) -> int:
         deadline = float("inf")
         while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
             if any(statuses):
-                # Time for the first rank to close its tracker; a rank that waits for a dead peer never ends.
-                deadline = min(deadline, time.monotonic() + 30)
+                deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_A_FAILURE)
             time.sleep(0.05)
     finally:
         for rank in ranks:
@@ -131,6 +136,6 @@ def be_a_rank() -> None:
     except Exception as error:
         message = explain(error)
         name = f"{int(message is None)}-{time.time_ns()}.failure"
-        text = message or f"rank {os.environ['RANK']} failed.\n{traceback.format_exc()}"
+        text = message or f"rank {os.environ.get('RANK', os.environ['LOCAL_RANK'])} failed.\n{traceback.format_exc()}"
         order.with_name(name).write_text(text, encoding="utf-8")
         sys.exit(1)

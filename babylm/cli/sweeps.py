@@ -1,4 +1,4 @@
-"""A run as a job of Hydra's: its folder in a sweep, its failure, and its figure for a sweeper."""
+"""A run as a job of Hydra's: its folder in a sweep, its failure, and its metric for a sweeper."""
 
 import functools
 import json
@@ -59,9 +59,9 @@ def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float
             config.run_dir = _literal(hydra.run.dir)
     try:
         is_search = in_sweep() and "direction" in hydra.sweeper
-        require(config.get("optimized_metric") or not is_search, "a search needs optimized_metric=FIGURE.")
+        require(config.get("optimized_metric") or not is_search, "a search needs optimized_metric=METRIC.")
         import_for_good("lightning")
-        figure = _figure(train(config), config.get("optimized_metric"))
+        metric = _optimized_metric(train(config), config.get("optimized_metric"))
     except Interrupted as interruption:
         # submitit answers a scheduler's notice by putting the job back into the queue.
         handler = signal.getsignal(interruption.signal)
@@ -77,7 +77,7 @@ def _run_job(train: Callable[[DictConfig], Result], config: DictConfig) -> float
         raise JobFailedError(hydra.sweep.dir) from error
     if in_sweep():
         _record_outcome(Path(hydra.sweep.dir), config.run_dir, failed=False)
-    return figure
+    return metric
 
 
 def _record_outcome(sweep: Path, run_dir: str, failed: bool) -> None:
@@ -97,12 +97,12 @@ def _literal(text: object) -> str:
     return str(text).replace("${", "\\${")
 
 
-def _figure(result: Result, name: str | None) -> float | None:
+def _optimized_metric(result: Result, name: str | None) -> float | None:
     if name is None or not (result.finished or in_sweep()):
         return None
     require(result.finished, f"{result.run_dir} is not finished, so it has no optimized_metric={name}.")
-    figures = [key for key, value in result.summary.items() if isinstance(value, int | float)]
-    require(name in figures, f"optimized_metric={name} is not a figure of this run, which has {', '.join(figures)}.")
+    metrics = [key for key, value in result.summary.items() if isinstance(value, int | float)]
+    require(name in metrics, f"optimized_metric={name} is not a metric of this run, which has {', '.join(metrics)}.")
     return result.summary[name]
 
 

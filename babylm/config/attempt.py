@@ -5,8 +5,9 @@ import inspect
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,7 @@ from babylm.config.building import convert, plain, target_of
 from babylm.config.composing import chosen_options, overridden_keys
 from babylm.config.contents import contents_of
 from babylm.config.errors import describe
-from babylm.config.experiments import without_idle_recipe_keys
-from babylm.config.unread import refuse_unread_keys
+from babylm.config.schema import refuse_unread_keys
 from babylm.config.upgrade import added_keys, upgrade
 from babylm.console import is_first_rank, keeping_cautions, muted, note, warn
 from babylm.errors import UserError, require
@@ -53,7 +53,7 @@ def attempt(
             begun = folder.own_config() if folder.config.exists() else None
             # A run keeps the rules that it began under.
             settings["data"]["rules"] = (begun or settings)["data"]["rules"]
-            without_idle_recipe_keys(settings, overridden)
+            without_idle_experiment_keys(settings, overridden)
             # Once more, for what it takes from a parent's files.
             settings = upgrade(complete(settings, overridden))
             _spare_own_classes(settings, begun)
@@ -93,7 +93,7 @@ def changed_data(summary: Mapping[str, Any], key: str, now: str | None) -> str |
     if summary.get(key, now) == now:
         return None
     return (
-        f"its text or data has changed since (fingerprint {summary[key]} -> {now}). Its figures are of the earlier. "
+        f"its text or data has changed since (fingerprint {summary[key]} -> {now}). Its metrics are of the earlier. "
         "Choose another run_dir."
     )
 
@@ -153,3 +153,46 @@ def _nearest_options(settings: dict[str, Any]) -> dict[str, str]:
             shared = {name: sum(section.get(key) == option[key] for key in option) for name, option in alike.items()}
             choices[group] = max(shared, key=shared.__getitem__, default=str(section[kind]).rpartition(".")[2])
     return choices
+
+
+# Lets the user's choices replace those of an `experiment`.
+
+_GROUPS = ("tokenizer", "packing", "curriculum", "shuffle", "masking", "objective", "model", "optimizer")
+
+
+def without_idle_experiment_keys(settings: dict[str, Any], overridden: Collection[str]) -> None:
+    """Remove the experiment's keys that an option which the user chose lacks, or cannot go with."""
+    if not (experiment := settings["choices"].get("experiment")):
+        return
+
+    def drop(key: str, because: str, *instead: Any) -> None:
+        group, _, name = key.rpartition(".")
+        section = settings[group] if group else settings
+        if key not in overridden:
+            note(f"Leaving out {key}={section.pop(name)} of experiment={experiment}: {because}.")
+            section.update(dict.fromkeys([name] * len(instead), *instead))
+
+    for group in _GROUPS:
+        if group in overridden and (settings.get(group) or {}).get("_target_"):
+            for name in _unknown_keys(settings[group], group):
+                drop(f"{group}.{name}", f"{group}={settings['choices'].get(group)} has no such key")
+    fills_rows = "packing" not in overridden or getattr(target_of(settings["packing"], "packing"), "fills_rows", True)
+    if not fills_rows and settings["data"].get("seq_len_schedule"):
+        drop("data.seq_len_schedule", "it needs full rows", [])
+    if "curriculum" in overridden and settings["curriculum"].get("_target_") and settings["packing"].get("shuffle"):
+        drop("packing.shuffle", "it would undo the curriculum", False)
+    for key, other in [("ema_decay", "tail_average"), ("tail_average", "ema_decay")]:
+        if other in overridden and settings.get(key) and settings.get(other):
+            drop(key, f"{other} takes its place", None)
+
+
+def _unknown_keys(section: dict[str, Any], group: str) -> list[str]:
+    parameters = inspect.signature(target_of(section, group)).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return []
+    known = {"_target_", *parameters}
+    if group == "masking":
+        from babylm.masking.schedule import RateSchedule
+
+        known |= {"amlm_update_interval", *(field.name for field in fields(RateSchedule))}
+    return [name for name in section if name not in known]

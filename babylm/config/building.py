@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from babylm.errors import UserError
 
 T = TypeVar("T")
+VALIDATION: Any = {"arbitrary_types_allowed": True, "coerce_numbers_to_str": True, "allow_inf_nan": False}
 
 
 def plain(section: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
@@ -81,10 +82,12 @@ def convert(value: Any, annotation: Any, key: str) -> Any:
     """`value` as the annotated type, or a message that names `key`."""
     if annotation is inspect.Parameter.empty:
         return value
-    options = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     try:
-        return pydantic.TypeAdapter(tuple[annotation], config=options).validate_python((value,))[0]
+        return pydantic.TypeAdapter(tuple[annotation], config=VALIDATION).validate_python((value,))[0]
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise UserError(f"{key}={'null' if value is None else value}: {reason.rstrip('.')}.") from None
+        raise UserError(complaint(key, value, error)) from None
+
+
+def complaint(key: str, value: Any, error: pydantic.ValidationError) -> str:
+    reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{key}={'null' if value is None else value}: {reason.rstrip('.')}."

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, Literal
+from typing import Any
 
 from omegaconf import DictConfig
-from pydantic import PositiveInt
 
 from babylm.cache import cache_root
-from babylm.config.building import build, checked, convert, plain
+from babylm.config.building import build, checked, plain
 from babylm.config.contents import contents_of
+from babylm.config.schema import PrepareConfig, TrainConfig
+from babylm.config.upgrade import upgrade
 from babylm.console import caution
 from babylm.corpus.sources import CorpusSettings
 from babylm.data.curriculum import Curriculum
@@ -21,15 +22,17 @@ from babylm.evaluation.suite import AnyTask, load_suite
 
 
 def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
-    settings = plain(config)
+    settings = upgrade(plain(config))
+    checked_settings = PrepareConfig.of(settings)
     batch_keys = {field.name for field in fields(BatchSettings)}
     data = (settings["data"] | {"seq_len_schedule": settings["data"].get("seq_len_schedule") or ()}).items()
     training_only: dict[str, Any] = {"shuffle": KeepOrder()}
     if "trainer" in settings:
+        run = TrainConfig.of(settings)
         training_only = {
             "shuffle": build(settings["shuffle"], "shuffle"),
-            "seed": convert(settings["seed"], int, "seed"),
-            "validation_tokens": convert(settings["validation"]["max_tokens"], PositiveInt, "validation.max_tokens"),
+            "seed": run.seed,
+            "validation_tokens": run.validation.max_tokens,
             "curriculum": _curriculum(settings.get("curriculum") or {}),
         }
     return TextDataModule(
@@ -38,7 +41,7 @@ def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
         tokenizer=build(settings["tokenizer"], "tokenizer"),
         packing=build(settings["packing"], "packing"),
         budget=checked(WordBudget, settings["budget"], "budget"),
-        cache_root=cache_root(convert(settings["cache_dir"], str | None, "cache_dir")),
+        cache_root=cache_root(checked_settings.cache_dir),
         tokenizer_code=(settings.get("contents") or contents_of({"tokenizer": settings["tokenizer"]})).get(
             "tokenizer._target_"
         ),
@@ -60,10 +63,8 @@ def _curriculum(section: Mapping[str, Any]) -> Curriculum | None:
 
 
 def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[AnyTask]:
-    eval_data = convert(settings["eval_data"], str | None, "eval_data") or data.corpus.eval_data
-    if not eval_data:
+    config = PrepareConfig.of(settings)
+    if not (eval_data := config.eval_data or data.corpus.eval_data):
         return []
-    kinds = {"encoding": str, "tsv_quotes": Literal["csv", "text"], "revision": str, "max_tokens": PositiveInt}
-    given = {name: value for name in kinds if (value := settings.get(f"eval_{name}")) is not None}
-    options = {name: convert(value, kinds[name], f"eval_{name}") for name, value in given.items()}
-    return load_suite(eval_data, data.cache_root, rules=data.text.rules, **options)
+    reading = {"encoding": config.eval_encoding, "tsv_quotes": config.eval_tsv_quotes, "revision": config.eval_revision}
+    return load_suite(eval_data, data.cache_root, max_tokens=config.eval_max_tokens, **reading)

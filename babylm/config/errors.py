@@ -34,7 +34,7 @@ def explain(error: BaseException, config_name: str | None = None) -> str | None:
     if type(error).__name__ == "OutOfMemoryError":
         return "the GPU's memory is full. Lower data.micro_batch_size in training, or batch_tokens in scoring."
     if first_line == "No trials are completed yet.":  # Optuna's
-        return "no trial of the search gave a figure. The lines above say why."
+        return "no trial of the search gave a metric. The lines above say why."
     if isinstance(error, OSError) and error.filename:
         return printable(f"{error.filename}: {error.strerror}.")
     # safetensors and shutil.copytree put the system's error into a text.

@@ -1,24 +1,22 @@
 """Builds what a run takes from other models: `init_from`, `distill` and a curriculum's scorer."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any, Literal
-
-from pydantic import Field, PositiveFloat
+from typing import Any
 
 from babylm.cache import fingerprint
 from babylm.config import CONF
-from babylm.config.building import checked, convert
 from babylm.config.contents import OTHER_MODELS
-from babylm.config.upgrade import earliest_form
+from babylm.config.schema import TrainConfig
+from babylm.config.upgrade import earliest_form, is_of_an_earlier_release
 from babylm.console import caution, note
 from babylm.data.datamodule import TextDataModule
 from babylm.data.preparation import text_fingerprint
 from babylm.errors import require
-from babylm.evaluation.history import recipe_fingerprint
-from babylm.evaluation.scorer import usable_length
+from babylm.evaluation.history import tokenizer_settings_fingerprint
+from babylm.evaluation.passes import usable_length
 from babylm.evaluation.submission.rules import track_of
 from babylm.files import read_yaml
 from babylm.hf.stages import Stage, in_role, joined
@@ -37,25 +35,13 @@ from babylm.training.run_folder import decisive
 _TAKEN_FROM_PARENTS = ("tokenizer.path", "model.config")
 
 
-@dataclass(frozen=True)
-class _Distill:
-    teachers: list[str] | str | None = None
-    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
-    temperature: PositiveFloat = 1.0
-    backend: Literal["causal", "mlm", "mntp"] | None = None
-
-
-def _trusts(settings: dict[str, Any]) -> bool:
-    return bool(convert(settings.get("trust_remote_code"), bool | None, "trust_remote_code"))
-
-
 def _parent(settings: dict[str, Any]) -> OtherModel | None:
-    path = convert(settings.get("init_from"), str | None, "init_from")
-    return None if path is None else OtherModel("init_from", path, _trusts(settings))
+    config = TrainConfig.of(settings)
+    return None if config.init_from is None else OtherModel("init_from", config.init_from, config.trust_remote_code)
 
 
-def _recipe(settings: dict[str, Any]) -> str:
-    return recipe_fingerprint(earliest_form(settings)["tokenizer"])
+def _tokenizer_settings(settings: dict[str, Any]) -> str:
+    return tokenizer_settings_fingerprint(earliest_form(settings)["tokenizer"])
 
 
 def with_parents_settings(settings: dict[str, Any], overridden: Collection[str]) -> dict[str, Any]:
@@ -66,11 +52,12 @@ def with_parents_settings(settings: dict[str, Any], overridden: Collection[str])
     usual = {g: read_yaml(CONF / g / f"{e[g]}.yaml") for e in groups for g in ("tokenizer", "model") if g in e}
     taken: dict[str, Any] = {}
     # The parent's own recipe stands for its tokenizer too: on other text it would give other ids.
-    recipes = {stage.tokenizer for stage in parent.history if stage.role == "weights"}
-    # Runs of earlier releases took a value that equals the default for unset.
-    asked = set(overridden) if settings["data"]["rules"] > 2 else set()
-    is_default = not any(key.partition(".")[0] == "tokenizer" for key in asked) and _recipe(settings) == _recipe(usual)
-    if "path" not in settings["tokenizer"] and (is_default or _recipe(settings) in recipes):
+    tokenizers = {stage.tokenizer for stage in parent.history if stage.role == "weights"}
+    asked = set() if is_of_an_earlier_release(settings) else set(overridden)
+    is_default = not any(key.partition(".")[0] == "tokenizer" for key in asked) and _tokenizer_settings(
+        settings
+    ) == _tokenizer_settings(usual)
+    if "path" not in settings["tokenizer"] and (is_default or _tokenizer_settings(settings) in tokenizers):
         taken["tokenizer"] = read_yaml(CONF / "tokenizer/pretrained.yaml") | {"path": str(parent.location.source)}
     dropout = {"dropout": settings["model"].get("dropout")}
     is_default = not any(key.partition(".")[0] == "model" for key in asked - {"model.dropout"})
@@ -83,7 +70,7 @@ def with_parents_settings(settings: dict[str, Any], overridden: Collection[str])
 
 
 def _teacher_paths(settings: dict[str, Any]) -> list[str]:
-    paths = convert((settings.get("distill") or {}).get("teachers"), list[str] | str | None, "distill.teachers")
+    paths = TrainConfig.of(settings).distill.teachers
     return [paths] if isinstance(paths, str) else paths or []
 
 
@@ -124,11 +111,11 @@ def build_inheritance(
     own = Stage(
         fingerprint(decisive(earliest_form(settings))),
         words_seen=0,
-        tokenizer=_recipe(settings),
+        tokenizer=_tokenizer_settings(settings),
         foreign_tokenizer=isinstance(data.tokenizer, Pretrained) and not sharing_ids,
         attention=tuple(sorted(objective.attention)),
     )
-    if data.text.rules > 2:  # or a run's milestones from before and after an upgrade would differ
+    if not is_of_an_earlier_release(settings):
         own = replace(own, setting=_setting(settings), track=track_of(settings))
     if earlier:
         words, text = sum(source.words for source in data.corpus.train), text_fingerprint(data.corpus)
@@ -147,15 +134,15 @@ def build_inheritance(
 def _teachers(
     settings: dict[str, Any], data: TextDataModule, objective: Objective
 ) -> tuple[list[OtherModel], Teachers | None]:
-    given = {key: value for key, value in (settings.get("distill") or {}).items() if value is not None}
-    distill = checked(_Distill, given, "distill")
+    config, usual = TrainConfig.of(settings), read_yaml(CONF / "train.yaml")["distill"]
+    distill = config.distill
     if not (paths := _teacher_paths(settings)):
-        for key in sorted(given.keys() - {"teachers"}):
+        for key in sorted(key for key, value in distill if key != "teachers" and value != usual[key]):
             caution(f"distill.{key} has no effect without distill.teachers.")
         return [], None
     if distill.alpha == 1:
         caution("with distill.alpha=1 the teachers have no effect, and their words still count.")
-    others = [OtherModel("distill.teachers", path, _trusts(settings)) for path in paths]
+    others = [OtherModel("distill.teachers", path, config.trust_remote_code) for path in paths]
     others = [each if "babylm_backend" in each.config else replace(each, backend=distill.backend) for each in others]
     teachers = gather_teachers(others, objective, distill.alpha, distill.temperature)
     require(

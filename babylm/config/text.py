@@ -1,16 +1,16 @@
 """Builds the parts of a text run from its settings. Only `build_module` does long work."""
 
-from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from dataclasses import fields
+from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat
 
 from babylm.config.attempt import changed_data
-from babylm.config.building import build, checked, convert, target_of
-from babylm.config.compatibility import choose_backend, idle_settings, require_fitting_model
+from babylm.config.building import build, checked, target_of
 from babylm.config.data import build_tasks
 from babylm.config.lineage import build_inheritance, check_other_models
+from babylm.config.model import choose_backend, idle_settings, require_fitting_model
+from babylm.config.schema import TrainConfig
 from babylm.config.trainer import build_optimization
 from babylm.console import as_argument, caution
 from babylm.corpus.sources import languages_of
@@ -25,9 +25,8 @@ from babylm.masking.base import Masker
 from babylm.masking.schedule import RateSchedule
 from babylm.models.base import Architecture
 from babylm.models.cpu import sharing_cores
-from babylm.objectives.base import Objective
-from babylm.objectives.building import build_model
-from babylm.objectives.validation import of_language, validation_figures
+from babylm.objectives.base import Objective, build_model
+from babylm.objectives.validation import of_language, validation_metrics
 from babylm.seeds import derive_seed
 from babylm.tokenization.vocabulary import Vocabulary
 from babylm.training.pretraining import PretrainingModule
@@ -37,15 +36,9 @@ from babylm.training.settings import Interval
 _TOY_VOCABULARY = Vocabulary(size=8, bos_id=1, eos_id=2, pad_id=3, mask_id=4, special_ids=(0, 1, 2, 3, 4))
 
 
-@dataclass(frozen=True)
-class _EvaluationSettings(Interval):
-    tasks: list[str] | None = None
-    backend: str | None = None
-
-
 def build_objective(settings: dict[str, Any], architecture: Architecture, data: TextDataModule) -> Objective:
     # Its constructor may draw parameters of its own.
-    torch.manual_seed(derive_seed(convert(settings["seed"], int, "seed"), "objective"))
+    torch.manual_seed(derive_seed(TrainConfig.of(settings).seed, "objective"))
     objective = build(settings["objective"], "objective")
     require(isinstance(objective, Objective), f"objective._target_={type(objective).__name__} is not an Objective.")
     require_fitting_model(objective, architecture, settings["choices"])
@@ -65,7 +58,7 @@ def build_masking(settings: dict[str, Any]) -> tuple[Masker, RateSchedule]:
 
 
 def build_scoring(settings: dict[str, Any], objective: Objective, data: TextDataModule) -> ScoringCallback:
-    evaluation = checked(_EvaluationSettings, settings["evaluation"], "evaluation")
+    evaluation = TrainConfig.of(settings).evaluation
     backend = choose_backend(evaluation.backend, objective, settings["choices"])
     tasks = build_tasks(settings, data)
     if tasks and evaluation.tasks is not None:
@@ -73,7 +66,7 @@ def build_scoring(settings: dict[str, Any], objective: Objective, data: TextData
     if backend == "rtd":
         tasks = possible(tasks, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=evaluation.tasks is not None)
     # The demo shows where it started from; on real tasks that would only cost time.
-    return ScoringCallback(tasks, backend, evaluation, at_start=settings["eval_data"] is None)
+    return ScoringCallback(tasks, backend, Interval(evaluation.every_steps), at_start=settings["eval_data"] is None)
 
 
 def changed_since(summary: dict[str, Any], settings: dict[str, Any], data: TextDataModule) -> str | None:
@@ -95,8 +88,8 @@ def changed_since(summary: dict[str, Any], settings: dict[str, Any], data: TextD
     )
 
 
-def figures_of(objective: Objective, scoring: ScoringCallback, data: TextDataModule) -> list[str]:
-    overall = validation_figures(objective) if data.validates else []
+def metrics_of(objective: Objective, scoring: ScoringCallback, data: TextDataModule) -> list[str]:
+    overall = validation_metrics(objective) if data.validates else []
     by_language = [of_language(name, code) for code in languages_of(data.validation_text) for name in overall]
     return [*overall, *by_language, *(f"eval/{task.name}" for task in scoring.tasks if task.kind != "aoa")]
 
@@ -112,17 +105,19 @@ def build_module(
     """Checks the remaining settings, and then prepares the data."""
     rows = data.batches.batch_size
     require(rows >= world_size, f"data.batch_size={rows} gives no row to some of the {world_size} devices.")
-    tail = convert(settings.get("tail_average"), Annotated[float, Field(gt=0, le=1)] | None, "tail_average")
-    require(not (tail and settings["ema_decay"]), "tail_average and ema_decay are alternatives. Set one to null.")
+    config = TrainConfig.of(settings)
+    require(
+        not (config.tail_average and config.ema_decay), "tail_average and ema_decay are alternatives. Set one to null."
+    )
     module = PretrainingModule(
         data,
         architecture,
         objective,
         *build_masking(settings),
         build_optimization(settings),
-        z_loss=convert(settings["z_loss"], NonNegativeFloat, "z_loss"),
-        ema_decay=convert(settings["ema_decay"], Annotated[float, Field(gt=0, lt=1)] | None, "ema_decay"),
-        tail_average=tail,
+        z_loss=config.z_loss,
+        ema_decay=config.ema_decay,
+        tail_average=config.tail_average,
         inheritance=build_inheritance(settings, data, architecture, objective),
     )
     for sentence in idle_settings(settings, module, bool(scoring.tasks)):

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from pydantic import PositiveInt
 
 from babylm.config.building import build, checked, convert, instantiated, target_of
+from babylm.config.schema import RunConfig
 from babylm.errors import UserError, require
 from babylm.models.cpu import tune_cpu
 from babylm.training.callbacks.metrics import MetricsCallback
@@ -51,41 +52,42 @@ _REFUSED: dict[str, tuple[Any, str, str]] = {
 
 
 def build_optimization(settings: dict[str, Any]) -> Optimization:
+    config = RunConfig.of(settings)
     return checked(
         Optimization,
         {key: value for key, value in settings["trainer"].items() if key in _OF_THE_MODULE},
         "trainer",
         optimizer=build(settings["optimizer"], "optimizer"),
         schedule=checked(Schedule, settings["schedule"], "schedule"),
-        seed=convert(settings["seed"], int, "seed"),
-        validation=checked(Interval, {"every_steps": settings["validation"]["every_steps"]}, "validation"),
+        seed=config.seed,
+        validation=Interval(config.validation.every_steps),
     )
 
 
-def build_callbacks(settings: dict[str, Any], given: Sequence[Callback], figures: Sequence[str]) -> list[Callback]:
-    """Those of the config, then those `given`. `figures` are what the run will measure, its main one first."""
+def build_callbacks(settings: dict[str, Any], given: Sequence[Callback], metrics: Sequence[str]) -> list[Callback]:
+    """Those of the config, then those `given`. `metrics` are what the run will measure, its main one first."""
     callbacks = []
-    for name, section in convert(settings["callbacks"] or {}, dict[str, dict | None], "callbacks").items():
+    for name, section in RunConfig.of(settings).callbacks.items():
         if section is not None:
-            chosen = {"monitor": figures[0]} if section.get("monitor") == "auto" and figures else {}
+            chosen = {"monitor": metrics[0]} if section.get("monitor") == "auto" and metrics else {}
             callbacks.append(instantiated(section | chosen, f"callbacks.{name}"))
     callbacks += _listed(given)
     for callback in callbacks:
         require(isinstance(callback, Callback), f"callbacks: {callback!r} is not a lightning.Callback.")
-    # A callback of the user's may log any figure.
+    # A callback of the user's may log any metric.
     if all(type(callback).__module__.startswith("lightning.") for callback in callbacks):
-        _require_figure("optimized_metric", settings["optimized_metric"], figures)
+        _require_metric("optimized_metric", settings["optimized_metric"], metrics)
         for callback in callbacks:
             if getattr(callback, "strict", True):
-                _require_figure(f"{type(callback).__name__}'s monitor", getattr(callback, "monitor", None), figures)
+                _require_metric(f"{type(callback).__name__}'s monitor", getattr(callback, "monitor", None), metrics)
     return callbacks
 
 
-def _require_figure(key: str, name: object, figures: Collection[str]) -> None:
+def _require_metric(key: str, name: object, metrics: Collection[str]) -> None:
     always = ("train", "mask/", "amlm/", "lr-", "step", "words_seen", "parameters")
     require(
-        name is None or name in figures or str(name).startswith(always),
-        f"{key}={name} is not a figure of this run. Choose from: {', '.join([*figures, 'train/loss'])}.",
+        name is None or name in metrics or str(name).startswith(always),
+        f"{key}={name} is not a metric of this run. Choose from: {', '.join([*metrics, 'train/loss'])}.",
     )
 
 
@@ -137,7 +139,7 @@ def build_trainer(
     defaults: dict[str, Any] = {
         "enable_progress_bar": has_bar,
         "enable_model_summary": False,
-        "num_sanity_val_steps": -1 if convert(settings["validation"]["at_start"], bool, "validation.at_start") else 0,
+        "num_sanity_val_steps": -1 if RunConfig.of(settings).validation.at_start else 0,
     }
     try:
         with quiet_lightning():
@@ -146,7 +148,7 @@ def build_trainer(
                 strategy=strategy,
                 plugins=plugins,
                 callbacks=[*first, *callbacks],
-                logger=[*loggers, metrics.collector],
+                logger=[*loggers, metrics.file],
                 default_root_dir=folder.path,
                 enable_checkpointing=bool(keepers),
                 min_epochs=0,

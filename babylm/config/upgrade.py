@@ -12,7 +12,8 @@ _KNOWN_BY = {RUN: "trainer", TEXT: "packing", SPEECH: "spec_augment"}
 MOVED: dict[str, str] = {}
 
 # Where a key was added, the key, and the value that does what runs did before it. That value never changes, even if
-# the default does. A `_target_` stands for the sections of exactly that class, and so for no class of a user's.
+# the default does. Null stood for it too.
+# A `_target_` stands for the sections of exactly that class, and so for no class of a user's.
 ADDED: list[tuple[str, str, Any]] = [
     (RUN, "sweep", None),  # only the command line sets it
     # Since 8b0686c.
@@ -20,7 +21,7 @@ ADDED: list[tuple[str, str, Any]] = [
     (RUN, "choices.callbacks", "none"),
     (RUN, "data.rules", 1),
     (RUN, "optimized_metric", None),
-    (RUN, "schedule.shape", None),
+    (RUN, "schedule.shape", "cosine"),
     (TEXT, "budget.outside_words", None),
     (TEXT, "check", False),
     (TEXT, "choices.curriculum", "none"),
@@ -30,13 +31,15 @@ ADDED: list[tuple[str, str, Any]] = [
     (TEXT, "data.source_weights", None),
     (TEXT, "data.speakers", None),
     (TEXT, "data.tsv_quotes", None),
-    (TEXT, "distill", {"teachers": None, "alpha": None, "temperature": None, "backend": None}),
-    (TEXT, "eval_max_tokens", None),
+    (TEXT, "distill", {"teachers": None, "backend": None}),
+    (TEXT, "distill.alpha", 0.5),
+    (TEXT, "distill.temperature", 1.0),
+    (TEXT, "eval_max_tokens", 2048),
     (TEXT, "eval_revision", None),
     (TEXT, "eval_tsv_quotes", None),
     (TEXT, "init_from", None),
     (TEXT, "tail_average", None),
-    (TEXT, "trust_remote_code", None),
+    (TEXT, "trust_remote_code", False),
     ("babylm.tokenization.recipes.Pretrained", "revision", None),
     ("babylm.training.optimizers.muon.Muon", "adamw_weight_decay", None),
     ("babylm.training.optimizers.muon.Muon", "embedding_lr", None),
@@ -56,14 +59,15 @@ def upgrade(config: Mapping[str, Any]) -> dict[str, Any]:
     for section in _sections_with_a_class(config):
         section["_target_"] = _present_name(section["_target_"])
     for section, key, value in _additions(config):
-        section.setdefault(key, copy.deepcopy(value))
+        if section.get(key) is None:
+            section[key] = copy.deepcopy(value)
     return config
 
 
 def earliest_form(config: Mapping[str, Any]) -> dict[str, Any]:
     """The reverse, for fingerprints. Model cards keep those, so every release has to arrive at the same."""
     config = upgrade(config)
-    for section, key, value in list(_additions(config)):
+    for section, key, value in reversed(list(_additions(config))):
         if key in section and section[key] == value:
             del section[key]
     former = {new: old for old, new in MOVED.items()}
@@ -71,6 +75,11 @@ def earliest_form(config: Mapping[str, Any]) -> dict[str, Any]:
         while section["_target_"] in former:
             section["_target_"] = former[section["_target_"]]
     return config
+
+
+def is_of_an_earlier_release(config: Mapping[str, Any]) -> bool:
+    """Such a run took a value that equals the default for unset, and its milestones' cards name no setting."""
+    return bool(config["data"]["rules"] < 3)
 
 
 def added_keys(target: str) -> dict[str, Any]:

@@ -108,8 +108,6 @@ def spell(sentence: Sentence) -> str:
     return " ".join(sentence.values()).capitalize() + "."
 
 
-# The synthetic demo corpus, and minimal pairs that it does not contain.
-
 # Part of the cache key: raise it with any change to the text or the pairs.
 DEMO_VERSION = 2
 

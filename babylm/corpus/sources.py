@@ -55,6 +55,16 @@ class CorpusSettings:
         )
         require(0 < self.valid_share <= 0.5, f"data.valid_share={self.valid_share} must be in (0, 0.5].")
 
+    @property
+    def validates_on_passages(self) -> bool:
+        """A run of an earlier release goes on with its sample of rows, unscreened, or its curve would jump."""
+        return self.rules > 2
+
+    @property
+    def knows_tokenizer_with_dropout(self) -> bool:
+        """Stored runs of format 1 took the fingerprint of their tokenizer before its BPE dropout was turned off."""
+        return self.rules == 1
+
     def read_options(self) -> SourceOptions:
         codes = self.speakers.split(",") if isinstance(self.speakers, str) else self.speakers or ()
         speakers = tuple(sorted(code.strip(" *:").upper() for code in codes))

@@ -1,4 +1,4 @@
-"""One pass over a corpus, for what would make its figures mislead: shared text, and text without spaces."""
+"""One pass over a corpus, for what would make its metrics mislead: shared text, and text without spaces."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

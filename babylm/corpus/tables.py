@@ -49,8 +49,6 @@ def name_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_LINES_SHOWN]))}{more}"
 
 
-# Rows of JSON Lines, CSV, TSV and Parquet files.
-
 Record = tuple[int, dict[str, Any]]
 # In place of a row that cannot be used comes what is wrong with it.
 _Rows = Iterator[tuple[int, dict[str, Any] | str]]

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from babylm.cache import file_digest, fingerprint
 from babylm.console import warn
-from babylm.data.word_table import WordTable
+from babylm.data.encoding import WordTable
 from babylm.errors import UserError, require
 from babylm.files import read_json
 from babylm.hub import is_hub_id

@@ -98,8 +98,6 @@ def _pickled_integers(values: np.ndarray) -> np.ndarray:
     return records.view(f"V{records.itemsize}")
 
 
-# The export folder. Its funnel.json records what each file was made from.
-
 _FORMAT_VERSION = 1
 
 

@@ -54,8 +54,6 @@ def _fill(template: str, rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(*parts, "")
 
 
-# The settings of a curation, checked before any work.
-
 TOKEN_COLUMNS = ("tok_input", "tok_output", "tok_input_length", "tok_output_length")
 _BASIC_COLUMNS = ("id", "system_prompt", "question", "response")
 

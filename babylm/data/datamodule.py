@@ -102,7 +102,7 @@ class TextDataModule(lightning.LightningDataModule):
 
     @cached_property
     def prepared(self) -> Prepared:
-        return encode(self.corpus, self.given_tokenizer, self.cache_root, self.text.rules)
+        return encode(self.corpus, self.given_tokenizer, self.cache_root, self.text.knows_tokenizer_with_dropout)
 
     @cached_property
     def ranking(self) -> Ranking | None:
@@ -147,7 +147,7 @@ class TextDataModule(lightning.LightningDataModule):
             require(steps, f"budget.max_words_seen={limit}{left} is less than the words of one step.")
         if self.curriculum or self.weights is not None or self.batches.sampling_alpha != 1:
             judge_exposures(exposures := self.order.exposures(steps))
-            self._most_exposures = int(exposures.max()) if self.text.rules > 2 else None
+            self._most_exposures = int(exposures.max())
         _ = self.validation_sample
         return planned, steps
 
@@ -177,7 +177,7 @@ class TextDataModule(lightning.LightningDataModule):
 
     @cached_property
     def _sample_facts(self) -> dict[str, Any]:
-        if self.text.rules < 3:
+        if not self.text.validates_on_passages:
             return {"valid_is_sampled": len(self.validation_sample[1]) < len(self.validation_sample[0])}
         sample = self._sample_of(self.validation_text)
         return {
@@ -217,10 +217,10 @@ class TextDataModule(lightning.LightningDataModule):
             tokens, marks = (np.take_along_axis(values, places, axis=1) for values in (tokens, marks))
         batch = self._batch(step, tokens, rows, row_ids)
         return batch._replace(
-            word_starts=torch.from_numpy(marks & WORD_COUNT > 0), figures=self._figures(rows, row_ids)
+            word_starts=torch.from_numpy(marks & WORD_COUNT > 0), metrics=self._metrics(rows, row_ids)
         )
 
-    def _figures(self, rows: Rows, row_ids: np.ndarray) -> dict[str, float] | None:
+    def _metrics(self, rows: Rows, row_ids: np.ndarray) -> dict[str, float] | None:
         if not self.shares or not len(text := (places := rows.places(row_ids))[places >= 0]):
             return None
         difficulty = {"data/difficulty": float(self.ranking.difficulty_at(text).mean())} if self.ranking else {}
@@ -255,14 +255,14 @@ class TextDataModule(lightning.LightningDataModule):
     def leave_out_seen(self, sketch: np.ndarray, model: str) -> None:
         """Do not validate on sources that another `model` was trained on, which `sketch` stands for."""
         self.seen_text = united(self.seen_text, sketch)
-        text = self.validation_text if self.validates and self.text.rules > 2 else []
+        text = self.validation_text if self.validates and self.text.validates_on_passages else []
         seen = [source for source in text if is_part_of(sketch_of([source], self.cache_root), sketch, self._own_text)]
         if seen:
             self.validates = len(seen) < len(text)
             self.validation_text = [source for source in text if source not in seen] or text
             caution(
                 f"{model} was trained on the validation text of {listed((source.name for source in seen), 5)}, so "
-                f"{'that is left out' if self.validates else 'there is no validation figure'}. "
+                f"{'that is left out' if self.validates else 'there is no validation metric'}. "
                 "Set data.valid to text that it has not seen."
             )
 
@@ -272,12 +272,14 @@ class TextDataModule(lightning.LightningDataModule):
         if (read := (rows.lengths[row_ids] + rows.bos).sum()) < FEW_WORDS <= words_of(self.corpus.valid):
             caution(
                 f"validation reads only {read:,} tokens (validation.max_tokens={self.validation_tokens}), "
-                "so its figures are mostly chance."
+                "so its metrics are mostly chance."
             )
         return rows, row_ids
 
     def _sample_of(self, text: list[Source]) -> list[Source]:
-        return sample_of(text, _CHARACTERS_PER_TOKEN * self.validation_tokens) if self.text.rules > 2 else text
+        return (
+            sample_of(text, _CHARACTERS_PER_TOKEN * self.validation_tokens) if self.text.validates_on_passages else text
+        )
 
     def _validation_rows(self, text: list[Source]) -> tuple[Rows, np.ndarray]:
         """The rows of a sample of `text`, and their numbers from the shortest to the longest."""
@@ -288,8 +290,7 @@ class TextDataModule(lightning.LightningDataModule):
         require(
             sizes[0] <= self.validation_tokens, f"validation.max_tokens={self.validation_tokens} is less than one row."
         )
-        if self.text.rules < 3 and sizes.sum() > self.validation_tokens:
-            # A run of an earlier release goes on with its sample of rows, or its curve would jump.
+        if not self.text.validates_on_passages and sizes.sum() > self.validation_tokens:
             count = max(1, int(self.validation_tokens / sizes.mean()))
             row_ids = np.arange(count) * len(rows) // count
             row_ids = row_ids[np.cumsum(sizes[row_ids]) <= self.validation_tokens]

@@ -21,8 +21,8 @@ class Batch(NamedTuple):
     widths: Tensor | None = None  # in validation: the bytes of raw text behind each token
     word_starts: Tensor | None = None  # bool [rows, length]
     documents: Tensor | None = None  # int64 [rows, length], the number of each token's document in its row
-    figures: Mapping[str, float] | None = None  # of the text, for the log
-    language: str | None = None  # in validation: the one whose own figures it counts for
+    metrics: Mapping[str, float] | None = None  # of the text, for the log
+    language: str | None = None  # in validation: the one whose own metrics it counts for
 
 
 # A DataLoader over the steps of a run.

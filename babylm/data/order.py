@@ -144,7 +144,7 @@ class RowOrder:
         return counts
 
 
-# What a run is fed when sources are weighted or ordered: the weights, and the figures that show their effect.
+# What a run is fed when sources are weighted or ordered: the weights, and the metrics that show their effect.
 
 _MOST_GROUPS = 9
 # The challenge's limit.

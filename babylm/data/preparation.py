@@ -32,15 +32,14 @@ def text_fingerprint(corpus: Corpus) -> str:
     return fingerprint([[source.fingerprint for source in part] for part in (corpus.train, corpus.valid)])
 
 
-def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path, rules: int = 2) -> Prepared:
-    return encode(corpus, recipe.folder(TrainingText(corpus.train), cache_root), cache_root, rules)
+def prepare(corpus: Corpus, recipe: TokenizerRecipe, cache_root: Path) -> Prepared:
+    return encode(corpus, recipe.folder(TrainingText(corpus.train), cache_root), cache_root)
 
 
-def encode(corpus: Corpus, given: Path, cache_root: Path, rules: int = 2) -> Prepared:
-    """`given` is a tokenizer's folder."""
+def encode(corpus: Corpus, given: Path, cache_root: Path, known_as_given: bool = False) -> Prepared:
+    """`given` is a tokenizer's folder. `known_as_given` takes its fingerprint with any BPE dropout in it."""
     folder = folder_without_dropout(given, cache_root).absolute()
-    # A run of the first release knows its tokenizer and its training tokens with the dropout.
-    vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(given if rules == 1 else folder)
+    vocabulary, tokenizer_key = read_vocabulary(folder), tokenizer_fingerprint(given if known_as_given else folder)
     text_key = text_fingerprint(corpus)
     return Prepared(
         train=store_of(corpus.train, "training", folder, cache_root, tokenizer_key),

@@ -93,8 +93,6 @@ def _children(path: Path, options: ReadOptions) -> dict[str, list[float]]:
     return children
 
 
-# Age of acquisition: does the model learn words in the order in which children do?
-
 # Of a curve, and of words in a correlation.
 FEWEST_POINTS = 3
 _MOST_P = 0.1

@@ -1,22 +1,107 @@
-"""Lays candidates out as model inputs, so that nothing is computed twice, and runs the model on them."""
+"""Tokenizes candidates and lays them out as model inputs, so that nothing is computed twice."""
 
-import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from babylm.evaluation.candidates import Candidate
-from babylm.models.base import is_altered
-from babylm.models.heads import GPT_BERT, PLAIN
+from babylm.corpus.tables import UnusableRows
+from babylm.errors import require
+from babylm.evaluation.formats import Item
+from babylm.evaluation.tasks import too_long
+from babylm.models.inputs import window_columns, window_of
+
+# Tokenizes candidates, and finds the tokens that are scored.
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel
+    from transformers import PreTrainedTokenizerBase
+
+_ITEMS_PER_CALL = 1024
+
+
+class Candidate(NamedTuple):
+    ids: tuple[int, ...]
+    # Positions in `ids`.
+    scored: tuple[int, ...]
+
+
+def in_windows(candidate: Candidate, window: int | None, causal: bool) -> list[Candidate]:
+    """Parts of at most `window` tokens, which together score what `candidate` does."""
+    if window is None or (length := len(candidate.ids)) <= window:
+        return [candidate]
+    rows = np.array(candidate.ids)[window_columns(length, window)]
+    numbers, places = window_of(np.array(candidate.scored), length, window, causal)
+    return [Candidate(tuple(rows[n].tolist()), tuple(places[numbers == n].tolist())) for n in np.unique(numbers)]
+
+
+def require_offsets(tokenizer: "PreTrainedTokenizerBase") -> None:
+    require(
+        getattr(tokenizer, "is_fast", False),
+        f"{type(tokenizer).__name__} gives no offsets, which scoring needs. Use a fast tokenizer.",
+    )
+
+
+def encode_items(
+    tokenizer: "PreTrainedTokenizerBase",
+    items: Sequence[Item],
+    context: int | None,
+    *,
+    shifted: bool,
+    max_tokens: int | None = None,
+) -> list[list[Candidate]]:
+    """The candidates of each item. `shifted`: tokens are read one position early, so the first is not."""
+    require_offsets(tokenizer)
+    encoded = []
+    unusable = {path: UnusableRows(path) for path in dict.fromkeys(item.path for item in items)}
+    for start in range(0, len(items), _ITEMS_PER_CALL):
+        chunk = items[start : start + _ITEMS_PER_CALL]
+        output = tokenizer(
+            [sentence for item in chunk for sentence in item.sentences],
+            return_offsets_mapping=True,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            split_special_tokens=True,
+            verbose=False,
+        )
+        tokens = zip(output["input_ids"], output["offset_mapping"], strict=True)
+        for item in chunk:
+            candidates = []
+            for sentence, completion in zip(item.sentences, item.completions, strict=True):
+                ids, offsets = next(tokens)
+                boundary = len(sentence) - len(completion)
+                scored = [i for i in range(shifted, len(ids)) if offsets[i][1] > boundary]
+                candidates.append(Candidate(tuple(ids), tuple(scored)))
+            if problem := _problem(candidates, context, max_tokens):
+                unusable[item.path].add(item.line + 1, problem)
+            encoded.append(candidates)
+    for rows in unusable.values():
+        rows.refuse()
+    return encoded
+
+
+def _problem(candidates: list[Candidate], context: int | None, max_tokens: int | None) -> str | None:
+    length = max(len(candidate.ids) for candidate in candidates)
+    if context is not None and length > context:
+        return (
+            f": a candidate has {length} tokens, but the model's context is {context}. "
+            "Use a model with a longer context, or an eval_data without this item."
+        )
+    if max_tokens is not None and length > max_tokens:
+        return too_long(max_tokens)
+    if not all(candidate.scored for candidate in candidates):
+        return (
+            ": a candidate has no token that can be scored, and would always win. "
+            "Without a start token the first token has no score, so write at least two."
+        )
+    return None
+
+
+# Lays candidates out as model inputs, so that nothing is computed twice.
+
+if TYPE_CHECKING:
+    pass
 
 # Attention grows with the square of a row, so a tree is closed at this size unless it shares a long prefix.
 _TREE_SIZE = 64
@@ -24,12 +109,12 @@ _TREE_SIZE = 64
 
 @dataclass(frozen=True)
 class Batch:
-    """Lookup k adds the log-probability of `targets[k]` at `positions[k]` to `owners[k]`."""
+    """Lookup k reads `targets[k]` at `positions[k]`, for the scored token with the number `owners[k]`."""
 
     ids: np.ndarray  # [rows, length]
     positions: np.ndarray  # [lookups], flat indices into ids
     targets: np.ndarray  # [lookups]
-    owners: np.ndarray  # [lookups], indices of candidates
+    owners: np.ndarray  # [lookups]; the scored tokens of all candidates are numbered in order
     # For prefix trees, [rows, length]: each token's place in its sentence, and where its subtree ends.
     depths: np.ndarray | None = None
     ends: np.ndarray | None = None
@@ -49,7 +134,7 @@ def row_batches(
     Token i is read at i - `shift`. With `mask_id`, it has a row of its own in which it is masked.
     With `label`, that class is looked up in place of the token.
     """
-    by_length = defaultdict(list)
+    by_length, firsts = defaultdict(list), first_numbers(candidates)
     for index, candidate in enumerate(candidates):
         by_length[len(candidate.ids)].append(index)
     # The longest come first, so that a lack of memory shows at once.
@@ -59,7 +144,7 @@ def row_batches(
         member = np.repeat(np.arange(len(members)), [len(candidates[index].scored) for index in members])
         scored = np.array([position for index in members for position in candidates[index].scored])
         targets = ids[member, scored] if label is None else np.full(len(scored), label)
-        owners, row_of = np.array(members)[member], member
+        owners, row_of = np.concatenate([np.arange(*firsts[index : index + 2]) for index in members]), member
         if mask_id is not None:
             ids, row_of = ids[member], np.arange(len(member))
             ids[row_of, scored] = mask_id
@@ -72,6 +157,11 @@ def row_batches(
         for start in range(0, len(rows), step):
             part = slice(*np.searchsorted(positions, [start * width, (start + step) * width]))
             yield Batch(rows[start : start + step], positions[part] - start * width, targets[part], owners[part])
+
+
+def first_numbers(candidates: Sequence[Candidate]) -> np.ndarray:
+    """The number of each candidate's first scored token, and at the end the count of all."""
+    return np.cumsum([0, *(len(candidate.scored) for candidate in candidates)])
 
 
 def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +188,7 @@ class _Tree:
                 return depth
         return min(len(self.branch), len(inputs))
 
-    def add(self, candidate: Candidate, owner: int, shared: int) -> None:
+    def add(self, candidate: Candidate, first: int, shared: int) -> None:
         new = candidate.ids[shared:-1]
         self.branch[shared:] = range(len(self.ids), len(self.ids) + len(new))
         self.ids += new
@@ -106,7 +196,7 @@ class _Tree:
         self.ends += [0] * len(new)
         for position in self.branch:
             self.ends[position] = len(self.ids)
-        self.lookups += [(self.branch[i - 1], candidate.ids[i], owner) for i in candidate.scored]
+        self.lookups += [(self.branch[i - 1], candidate.ids[i], n) for n, i in enumerate(candidate.scored, first)]
 
 
 def tree_batches(
@@ -116,7 +206,7 @@ def tree_batches(
 
     Without `branching`, a row serves only sentences that continue each other, and the model needs no mask.
     """
-    trees = [_Tree()]
+    trees, firsts = [_Tree()], first_numbers(candidates).tolist()
     for index in sorted(range(len(candidates)), key=lambda index: candidates[index].ids[:-1]):
         inputs = candidates[index].ids[:-1]
         shared = trees[-1].shared_with(inputs)
@@ -125,7 +215,7 @@ def tree_batches(
         if trees[-1].ids and shared < len(inputs) and is_full:
             trees.append(_Tree())
             shared = 0
-        trees[-1].add(candidates[index], index, shared)
+        trees[-1].add(candidates[index], firsts[index], shared)
     trees.sort(key=lambda tree: len(tree.ids))
     while trees:
         width = len(trees[-1].ids)
@@ -147,88 +237,3 @@ def _padded(trees: list[_Tree], width: int) -> Batch:
         lookups.append(np.array(tree.lookups) + np.array([row * width, 0, 0]))
     positions, targets, owners = np.concatenate(lookups).T
     return Batch(ids, positions, targets, owners, depths, ends)
-
-
-# Forward passes. Each takes a batch and flat positions [n], and returns the logits there, [n, classes].
-
-Pass = Callable[[Batch, Tensor], Tensor]
-
-
-def on_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array.astype(np.int64)).to(device, non_blocking=True)
-
-
-def plain_pass(model: "PreTrainedModel", batch: Batch, positions: Tensor) -> Tensor:
-    """Computes all logits, and so suits every architecture."""
-    # Some models put tokens of their own in front.
-    return _logits(model, batch, positions.device)[:, -batch.ids.shape[1] :].flatten(0, 1)[positions]
-
-
-def faster_passes(model: "PreTrainedModel", backend: str) -> Iterator[Pass]:
-    """Passes that skip the positions that are not read, the fastest first. Each may not suit `model`."""
-    if model.config.model_type == PLAIN:
-        yield partial(_own_network_pass, model, backend == "causal")
-    if is_altered(model):
-        # A short probe cannot vouch for what the user's code does with other lengths and places.
-        return
-    if model.config.model_type == GPT_BERT:
-        causal = model.config.is_decoder if backend == "rtd" else backend == "causal"
-        yield partial(_gpt_bert_pass, model, causal)
-    norms = [module for module in model.base_model.modules() if isinstance(module, nn.LayerNorm)]
-    body = [model.base_model] if model.base_model is not model else []
-    # In BERT and its kin, the last feed-forward block starts from the last norm but one.
-    for module in [*norms[-2:-1], *body, *norms[-1:]]:
-        yield partial(_narrowed_pass, model, module)
-
-
-def _tree_inputs(batch: Batch, device: torch.device) -> dict[str, Tensor]:
-    """For prefix trees: the tokens' places, and a mask [rows, 1, queries, keys] that hides other branches."""
-    if batch.depths is None or batch.ends is None:
-        return {}
-    index, ends = torch.arange(batch.ids.shape[1], device=device), on_device(batch.ends, device)
-    blocked = (index > index[:, None]) | (index[:, None] >= ends[:, None, None])
-    mask = blocked * torch.finfo(torch.float32).min
-    return {"position_ids": on_device(batch.depths, device), "attention_mask": mask}
-
-
-def _logits(model: "PreTrainedModel", batch: Batch, device: torch.device) -> Tensor:
-    accepted = inspect.signature(model.forward).parameters
-    ids, tree = on_device(batch.ids, device), _tree_inputs(batch, device)
-    assert not tree or "position_ids" in accepted, "a tree needs positions"
-    inputs: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids), **tree}
-    if "use_cache" in accepted:
-        inputs["use_cache"] = False
-    output = model(**inputs)
-    return output[0] if isinstance(output, tuple) else output["logits"]
-
-
-def _narrowed_pass(model: "PreTrainedModel", after: nn.Module, batch: Batch, positions: Tensor) -> Tensor:
-    """Cuts the output of the module `after` from [rows, length, width] down to [1, n, width]."""
-
-    def narrow(module: nn.Module, inputs: object, output: Any) -> Any:
-        hidden = output if isinstance(output, Tensor) else output[0]
-        narrowed = hidden.flatten(0, 1)[positions][None]
-        if isinstance(output, Tensor):
-            return narrowed
-        if isinstance(output, tuple):
-            return (narrowed, *output[1:])
-        output[next(iter(output))] = narrowed
-        return output
-
-    with after.register_forward_hook(narrow):
-        logits = _logits(model, batch, positions.device)
-    assert logits.shape[:2] == (1, len(positions)), "the model did not keep the narrowed shape"
-    return logits[0]
-
-
-def _own_network_pass(model: "PreTrainedModel", causal: bool, batch: Batch, positions: Tensor) -> Tensor:
-    """The way that training takes through a plain module."""
-    return model.base_model.run(on_device(batch.ids, positions.device), None, causal, positions)[0]
-
-
-def _gpt_bert_pass(model: "PreTrainedModel", causal: bool, batch: Batch, positions: Tensor) -> Tensor:
-    """Our own network can leave most of its last layer out."""
-    body, tree = model.base_model, _tree_inputs(batch, positions.device)
-    embedded = body.embedding(on_device(batch.ids, positions.device))
-    states = body.encode(embedded, tree.get("attention_mask"), causal, tree.get("position_ids"), only=positions)
-    return model.predict(states[-1])

@@ -1,25 +1,26 @@
 """Scores the model of a run, along the way and at its end."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import lightning
 
 from babylm.console import note
-from babylm.evaluation.loading import LoadedModel, Location
-from babylm.evaluation.measuring import evaluate_final
+from babylm.evaluation.aoa import AoaResult
+from babylm.evaluation.jobs import Job, Worker, acquisition_of, backends_of, run_jobs, too_few_for_aoa
+from babylm.evaluation.loading import Location
 from babylm.evaluation.milestones import find_milestones
+from babylm.evaluation.passes import context_length
 from babylm.evaluation.results import Evaluation
-from babylm.evaluation.score_cache import ScoreCache
-from babylm.evaluation.scorer import context_length
-from babylm.evaluation.scoring import check_lengths
-from babylm.evaluation.series import keep, score_milestones, too_few_for_aoa
+from babylm.evaluation.score_store import ScoreStore
+from babylm.evaluation.scoring import check_lengths, evaluate
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.tasks import Task
-from babylm.evaluation.work import Bench
 from babylm.hf.save import materialise
-from babylm.training.fitting import log_final
+from babylm.training.callbacks.metrics import MetricsCallback
 from babylm.training.module import gather_from_ranks
+from babylm.training.pretraining import PretrainingModule
 from babylm.training.run_folder import RunFolder
 from babylm.training.settings import Interval
 
@@ -28,53 +29,56 @@ class ScoringCallback(lightning.Callback):
     def __init__(self, tasks: list[AnyTask], backend: str, interval: Interval, at_start: bool) -> None:
         self.tasks, self._backend, self._interval, self._at_start = tasks, backend, interval, at_start
 
-    def check_lengths(self, module: Any) -> None:
+    def check_lengths(self, module: PretrainingModule) -> None:
         items = [task for task in self.tasks if isinstance(task, Task)]
         check_lengths(module.data.loaded_tokenizer, items, context_length(module.exported.pretrained))
 
-    def on_train_start(self, trainer: Any, module: Any) -> None:
+    def on_train_start(self, trainer: Any, module: PretrainingModule) -> None:
         if self.tasks and self._at_start and trainer.global_step == 0 and not trainer.fast_dev_run:
-            module.figures |= _figures(self._evaluate(module))
+            module.record(_metrics(self._evaluate(module)))
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: PretrainingModule, *_: Any) -> None:
         step, total = trainer.global_step, module.total_steps
         if self.tasks and step < total and self._interval.is_due(step, total):
             module.check_health()
-            module.record(_figures(self._evaluate(module)))
+            module.record(_metrics(self._evaluate(module)))
 
-    def final_scores(self, module: Any, folder: RunFolder) -> dict[str, Any]:
+    def final_scores(self, module: PretrainingModule, folder: RunFolder) -> dict[str, Any]:
         """Score the final model, log and store the result, and return its entries of the summary."""
         if not self.tasks:
             return {}
-        evaluation = self._evaluate(module)
-        if module.trainer.is_global_zero:
-            location = Location(folder.model, folder.path.resolve().name, "main")
-            keep(ScoreCache(folder.scores), location, evaluation)
-            evaluation = replace(evaluation, human=[*evaluation.human, *self._acquisition(module, location, folder)])
-            log_final(module.trainer, folder, _figures(evaluation))
+        evaluation, trainer = self._evaluate(module), module.trainer
+        if trainer.is_global_zero:
+            location, store = Location(folder.model, folder.path.resolve().name, "main"), ScoreStore()
+            for task, result in evaluation.measured:
+                store.once(location, Job(location, task, self._backend).key, partial(lambda found: found, result))
+            evaluation = replace(evaluation, human=[*evaluation.human, *self._acquisition(module, location, store)])
+            store.add_evaluation(location, evaluation, by_training=True)
             evaluation.write(folder.evaluation)
-        return {**_figures(evaluation), "evaluation": evaluation.provenance}
+            module.record(_metrics(evaluation))
+            MetricsCallback.of(trainer).publish(trainer, module)
+            for logger in trainer.loggers:
+                logger.finalize("success")
+        return {**_metrics(evaluation), "evaluation": evaluation.provenance}
 
-    def _acquisition(self, module: Any, location: Location, folder: RunFolder) -> list[Any]:
+    def _acquisition(self, module: PretrainingModule, location: Location, store: ScoreStore) -> list[AoaResult]:
         if not (tasks := [task for task in self.tasks if task.kind == "aoa"]):
             return []
         milestones = find_milestones(location)
         if reason := too_few_for_aoa(len(milestones)):
             note(f"aoa is not scored: {reason}.")
             return []
+        own = backends_of(milestones, location, self._backend)
         # The code in these exports is the code that has just run.
-        bench = Bench(module.trainer.strategy.root_device, trust_remote_code=True)
-        return score_milestones(milestones, tasks, location, self._backend, ScoreCache(folder.scores), bench)[1]
+        worker = Worker(module.trainer.strategy.root_device, trust_remote_code=True)
+        return acquisition_of(run_jobs([Job(each.location, tasks[0], own[each]) for each in own], store, worker))
 
-    def _evaluate(self, module: Any) -> Evaluation:
+    def _evaluate(self, module: PretrainingModule) -> Evaluation:
         with module.stopwatch.paused():
             model = materialise(module.blueprint | {"backend": self._backend}, module.exported_weights())
-            loaded, shard = (
-                LoadedModel(model, module.data.loaded_tokenizer, self._backend),
-                (module.global_rank, module.trainer.world_size),
-            )
-            return evaluate_final(loaded, self.tasks, shard=shard, gather=gather_from_ranks)
+            tokenizer, shard = module.data.loaded_tokenizer, (module.global_rank, module.trainer.world_size)
+            return evaluate(model, tokenizer, self._backend, self.tasks, shard=shard, gather=gather_from_ranks)
 
 
-def _figures(evaluation: Evaluation) -> dict[str, float]:
+def _metrics(evaluation: Evaluation) -> dict[str, float]:
     return {f"eval/{task}": score for task, score in evaluation.scores.items()}

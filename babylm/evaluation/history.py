@@ -19,7 +19,7 @@ _FRONT_MATTER = re.compile(r"---\r?\n(.*?)\n---", re.DOTALL)
 _WORDS_ROW = re.compile(r"^\| Words seen \| ([\d,]+) \|", re.MULTILINE)
 
 
-def recipe_fingerprint(tokenizer: dict[str, Any]) -> str:
+def tokenizer_settings_fingerprint(tokenizer: dict[str, Any]) -> str:
     """Of the section `tokenizer`. A key that is null counts as unset."""
     return fingerprint({key: value for key, value in tokenizer.items() if value is not None})
 
@@ -66,7 +66,9 @@ def _without_record(location: Location, card: str) -> Stage:
         # As stored, not upgraded: the runs that descend from it have recorded this id.
         settings, summary = run.read_config(), run.read_summary() if run.is_finished else {}
         corpus: Any = {key: summary.get(key) for key in ("corpus_words", "text_fingerprint")}
-        return Stage(fingerprint(settings), words, tokenizer=recipe_fingerprint(settings["tokenizer"]), **corpus)
+        return Stage(
+            fingerprint(settings), words, tokenizer=tokenizer_settings_fingerprint(settings["tokenizer"]), **corpus
+        )
     if not isinstance(source := location.source, Path):
         return Stage(fingerprint(source), words)
     weights = sorted(file for file in source.iterdir() if file.suffix in (".safetensors", ".bin"))

@@ -195,9 +195,6 @@ def _running(path: Path, spellings: list[str], groups: list[tuple[str, ...]]) ->
     return [words[row] for row in range(len(spellings))]
 
 
-# How much of the variance in reading times surprisal explains, beyond a baseline.
-
-
 def gain(response: np.ndarray, baseline: np.ndarray, surprisal: np.ndarray) -> float:
     """(R² with − R² without) / (1 − R² without). baseline: [rows, columns]; the product of each two is added."""
     terms = [np.ones(len(response)), *baseline.T, *(one * other for one, other in combinations(baseline.T, 2))]

@@ -5,7 +5,7 @@ import math
 import os
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from babylm.errors import require
 from babylm.evaluation.aoa import AoaResult
 from babylm.evaluation.formats import Item
 from babylm.evaluation.milestones import words_of
-from babylm.evaluation.reading import ReadingResult
+from babylm.evaluation.reading import ReadingResult, ReadingTask
 from babylm.evaluation.tasks import Task
 from babylm.files import write_json, write_text
 from babylm.spreadsheets import as_csv
@@ -106,8 +106,6 @@ def write_predictions(root: Path, task: Task, log_probs: list[list[float]]) -> N
         write_json(root / official_task / name / "predictions.json", predictions(*zip(*chosen, strict=True)))
 
 
-# The outcome of an evaluation, and its files.
-
 _FORMAT_VERSION = 1
 _BACKENDS = ("causal", "mlm", "mntp", "rtd")
 
@@ -162,6 +160,20 @@ class Evaluation:
     folder: Path | None = None
     human: Sequence[ReadingResult | AoaResult] = ()
     milestones: Mapping[str, "Evaluation"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, backend: str, measured: Iterable[tuple[Any, Any]]) -> "Evaluation":
+        """From tasks, each with what `score_task` gave. The age of acquisition, of several models, is left out."""
+        measured = list(measured)
+        results = [TaskResult(task, found) for task, found in measured if isinstance(task, Task)]
+        human = [ReadingResult(task, found) for task, found in measured if isinstance(task, ReadingTask)]
+        return cls(backend, results, human=human)
+
+    @property
+    def measured(self) -> list[tuple[Any, Any]]:
+        """The reverse of `of`."""
+        tables = [(each.task, each.surprisals) for each in self.human if isinstance(each, ReadingResult)]
+        return [*((result.task, result.log_probs) for result in self.results), *tables]
 
     @property
     def scores(self) -> dict[str, float]:

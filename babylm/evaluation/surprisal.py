@@ -1,21 +1,19 @@
 """The surprisal of words, in nats: in the challenge's two ways, and rightly for any text."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from babylm.console import caution, progress_bar
+from babylm.console import caution
 from babylm.errors import require
-from babylm.evaluation.candidates import Candidate, require_offsets
-from babylm.evaluation.loading import LoadedModel
+from babylm.evaluation.batches import Candidate
+from babylm.evaluation.passes import context_length
 from babylm.evaluation.reading import Word
-from babylm.evaluation.scorer import Scorer, context_length
-from babylm.evaluation.scoring import check_embedding, require_mask, scoring_mode
+from babylm.evaluation.scorer import Scorer
 from babylm.evaluation.suite import NO_SURPRISAL
 from babylm.evaluation.tasks import MAX_TOKENS
 from babylm.tokenization.folder import dropout_off
@@ -27,13 +25,11 @@ _MASKS = 3
 class Surprisals:
     """Each method takes many words, and computes a context that they share once."""
 
-    def __init__(self, loaded: LoadedModel, batch_tokens: int | None = None) -> None:
-        require(loaded.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
-        require_mask(loaded.tokenizer, loaded.backend)
-        require_offsets(loaded.tokenizer)
-        self._subject, self._tokenizer, self._batch_tokens = loaded, loaded.tokenizer, batch_tokens
-        self._is_causal, self._shift = loaded.backend == "causal", int(loaded.backend != "mlm")
-        self._limit = min(context_length(loaded.model) or MAX_TOKENS, MAX_TOKENS)
+    def __init__(self, scorer: Scorer) -> None:
+        require(scorer.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
+        self._scorer, self._tokenizer = scorer, scorer.tokenizer
+        self._is_causal, self._shift = scorer.backend == "causal", int(scorer.backend != "mlm")
+        self._limit = min(context_length(scorer.model) or MAX_TOKENS, MAX_TOKENS)
         # The special tokens that the tokenizer puts before and after a text.
         probe = self._tokenizer("a", return_special_tokens_mask=True)
         added = probe["special_tokens_mask"]
@@ -89,7 +85,7 @@ class Surprisals:
             text: [max(end, start + 1) for start, end in offsets]
             for text, offsets in zip(texts, output["offset_mapping"], strict=True)
         }
-        trained = getattr(self._subject.model.config, "trained_length", None)
+        trained = getattr(self._scorer.model.config, "trained_length", None)
         room = min(self._limit, trained or self._limit) - len(self._opening)
         room -= 0 if self._is_causal else _MASKS - 1 + len(self._closing)
         if any(len(tokens) > room for tokens in ids.values()):
@@ -126,21 +122,8 @@ class Surprisals:
         return Candidate(ids, tuple(place - extra for place in candidate.scored))
 
     def _summed(self, words: list[list[Candidate]], label: str) -> list[float]:
-        owners = defaultdict(list)
-        for index, candidates in enumerate(words):
-            for candidate in candidates:
-                owners[candidate].append(index)
-        sums, distinct, backend = np.zeros(len(words)), list(owners), self._subject.backend
-        if distinct:
-            with scoring_mode(self._subject.model) as model, progress_bar() as bar:
-                check_embedding(model, self._tokenizer, distinct, masks=not self._is_causal)
-                sample = max(distinct, key=lambda candidate: len(candidate.ids))
-                scorer = Scorer(model, backend, self._tokenizer.mask_token_id, self._batch_tokens, sample, chains=True)
-                line = bar.add_task(f"Scoring {label}", total=sum(len(candidate.scored) for candidate in distinct))
-                for indices, value in zip(
-                    owners.values(), scorer.score(distinct, partial(bar.advance, line)), strict=True
-                ):
-                    np.subtract.at(sums, indices, value)
+        found = self._scorer.sums((candidate for word in words for candidate in word), label)
+        sums = np.array([0 - sum(found[candidate] for candidate in word) for word in words], dtype=float)
         require(
             np.isfinite(sums).all(), "the model gives a surprisal that is not finite. Its training may have diverged."
         )

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -40,7 +41,7 @@ class Task:
     # Of a candidate.
     max_tokens: int | None = MAX_TOKENS
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Follows the candidates and their grouping, not the place or the format of the files."""
         return fingerprint(self.kind, [(i.subtask, i.sentences, i.completions) for i in self.items])
@@ -75,20 +76,10 @@ def load_tasks(
     tsv_quotes: Literal["csv", "text"] | None = None,
     revision: str | None = None,
     max_tokens: int | None = None,
-    rules: int = 2,
 ) -> list[Task]:
-    """Read and check all tasks in a file, a folder tree, or the official sets ("babylm", "babylm_fast").
-
-    With `rules` 1, whatever the first release took is taken, so that its runs can go on.
-    """
+    """Read and check all tasks in a file, a folder tree, or the official sets ("babylm", "babylm_fast")."""
     source = open_source(
-        eval_data,
-        cache_root,
-        encoding=encoding,
-        tsv_quotes=tsv_quotes,
-        revision=revision,
-        max_tokens=max_tokens,
-        rules=rules,
+        eval_data, cache_root, encoding=encoding, tsv_quotes=tsv_quotes, revision=revision, max_tokens=max_tokens
     )
     return find_tasks(source)
 
@@ -101,7 +92,6 @@ def open_source(
     tsv_quotes: Literal["csv", "text"] | None = None,
     revision: str | None = None,
     max_tokens: int | None = None,
-    rules: int = 2,
 ) -> Source:
     require(str(eval_data).strip(), "eval_data is empty. Give a folder of tasks, a file of pairs, or babylm.")
     if str(eval_data) in OFFICIAL_SETS:
@@ -114,8 +104,8 @@ def open_source(
         f"eval_data={eval_data} does not exist. Give a folder of tasks, a file of pairs, "
         "or babylm for the official sets.",
     )
-    options = ReadOptions(encoding=encoding, encoding_key="eval_encoding", rules=rules, tsv_quotes=tsv_quotes)
-    return Source(root, commit, options, max_tokens or (MAX_TOKENS if rules > 1 else None))
+    options = ReadOptions(encoding=encoding, encoding_key="eval_encoding", tsv_quotes=tsv_quotes)
+    return Source(root, commit, options, max_tokens or MAX_TOKENS)
 
 
 def find_tasks(source: Source, claims: Callable[[Path], bool] = lambda file: False) -> list[Task]:
@@ -235,7 +225,7 @@ def _read_items(file: Path, form: Format, options: ReadOptions, max_tokens: int 
         if item and max_tokens and any(len(text.split()) > max_tokens for text in item.sentences):
             unusable.add(line, too_long(max_tokens))
     for name in form.groups:
-        _check_groups(rows, name, unusable if name == "UID" and options.rules > 1 else None)
+        _check_groups(rows, name, unusable if name == "UID" else None)
     unusable.refuse()
     require(rows, f"{file} holds no items. Fill it or remove it.")
     return decoded

@@ -1,4 +1,9 @@
-"""Collects the user's code that some classes need, as the files of one flat package. None of it is run."""
+"""Collects the user's code that some classes need, as the files of one flat package. None of it is run.
+
+transformers' `custom_object_save` copies a class's whole file, and those that it imports by relative paths. It refuses
+a class of a notebook or script, passes over a sibling that is imported by name, would bring a file's imports of babylm
+into the export, and needs the live class, which a checkpoint does not have. The manual promises all four.
+"""
 
 import ast
 import graphlib
@@ -107,8 +112,8 @@ def _is_main_block(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test) and "__main__" in ast.unparse(node.test)
 
 
-# Files of babylm.models that import nothing from babylm, and go into an export as they are.
-SHIPPED = ("fast_ops", "hf_ops", "modeling_gpt_bert", "modeling_plain", "pipelines", "portable", "rotary", "shared_ops")
+# Files of babylm.models that import nothing from babylm but each other, and go into an export whole.
+SHIPPED = ("fast_ops", "hf_ops", "modeling_gpt_bert", "modeling_plain", "pipelines", "portable", "rotary")
 ENTRY = "modeling_own"
 _TAKEN = {*SHIPPED, ENTRY, "segmenter", "tokenization_babylm", "word_numbers", "code_isolation", "__main__"}
 # Whoever loads an export has these.
@@ -125,7 +130,9 @@ def is_shipped(module: str) -> bool:
 
 def shipped(*stems: str) -> dict[str, str]:
     """The text of some of the SHIPPED files, by stem."""
-    return {stem: (resources.files("babylm.models") / f"{stem}.py").read_text("utf-8") for stem in stems}
+    texts = {stem: (resources.files("babylm.models") / f"{stem}.py").read_text("utf-8") for stem in stems}
+    # rotary.py imports by the full name, so that a user's copy of it runs anywhere.
+    return {stem: text.replace("\nfrom babylm.models.", "\nfrom .") for stem, text in texts.items()}
 
 
 def file_stem(module: str) -> str:

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 
-# The newest that can be read. Only an export with the user's own code needs it; the others stay at 1.
 FORMAT_VERSION = 2
 
 

@@ -2,7 +2,7 @@
 
 A blueprint is all that an export needs besides the weights. It holds only built-in types, so a checkpoint can
 carry it, and be exported without the cache or the corpus. The functions here run the code that a blueprint holds:
-pass one from a file through `own_code.require_trusted` first.
+pass one from a file through `user_code.require_trusted` first.
 """
 
 import copy
@@ -21,10 +21,9 @@ from babylm.errors import UserError, require
 from babylm.files import atomic_folder, read_json, write_json, write_text
 from babylm.hf.bundle import ENTRY, shipped
 from babylm.hf.card import model_card
-from babylm.hf.classes import own_code
 from babylm.hf.load import FORMAT_VERSION, carried_class, load_model, quiet_transformers
 from babylm.hf.stages import SKETCH_FILE
-from babylm.hf.user_code import all_files, own_name
+from babylm.hf.user_code import all_files, own_code, own_name
 from babylm.models.base import LanguageModel
 from babylm.models.heads import AUTO_CLASSES, GPT_BERT, KIND_OF_BACKEND, PLAIN, Kind, model_class
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
@@ -60,7 +59,8 @@ def blueprint(model: LanguageModel, tokenizer_folder: Path, backend: str) -> dic
     config = json.loads(model.pretrained.config.to_json_string(use_diff=False))
     config.pop("_name_or_path", None)
     return {
-        **({"format_version": FORMAT_VERSION, "code": code} if code else {"format_version": 1}),
+        "format_version": FORMAT_VERSION,
+        **({"code": code} if code else {}),
         "backend": backend,
         "config": config,
         "tokenizer": texts,
@@ -88,7 +88,7 @@ def materialise(blueprint: Mapping[str, Any], weights: Mapping[str, Tensor]) -> 
             settings["model_type"] = code["recipe"]["model_type"]
         is_native = not code and settings["model_type"] != GPT_BERT
         config = (CONFIG_MAPPING[settings["model_type"]] if is_native else chosen.config_class).from_dict(settings)
-        config.babylm_backend, config.babylm_format_version = blueprint["backend"], blueprint["format_version"]
+        config.babylm_backend, config.babylm_format_version = blueprint["backend"], FORMAT_VERSION
         if code or is_native:
             model = chosen(config).float()
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from babylm.errors import require
-from babylm.evaluation.scorer import usable_length
+from babylm.evaluation.passes import usable_length
 from babylm.lineage.pretrained import OtherModel
 from babylm.models.adapter import Adapter
 from babylm.models.base import BIDIRECTIONAL, CAUSAL, LanguageModel

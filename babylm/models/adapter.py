@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from babylm.models.base import LanguageModel, is_altered
 from babylm.models.cpu import CheapDropout
-from babylm.models.fast_ops import select
+from babylm.models.fast_ops import padding_last, select
 from babylm.models.inputs import Inputs, States
-from babylm.models.shared_ops import padding_last
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

@@ -1,30 +1,99 @@
-"""Cheaper forms of three operations. Exports carry this file, so it imports nothing from babylm."""
+"""Faster forms of a network's operations, mostly for a CPU.
+
+Exports carry this file, so it imports nothing from babylm. What tunes the process and not a network is in cpu.py.
+"""
 
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+# Up to this length of a row, a CPU keeps all attention weights in memory.
+_SHORT_ROW = 512
 
 
 def eager_on_cpu(tensor: Tensor) -> bool:
-    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+    """Where torch fuses little, some operations are faster written out."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """On a CPU, spends 16 bits of a fast generator on each element. torch's global generator seeds it."""
+def dropout(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, *, torch_noise: bool = False
+) -> Tensor:
+    """A CPU draws numbers one by one, so there each of 64 bits serves four elements.
+
+    They come from a faster generator that torch's seeds or, with `torch_noise`, from torch's own and give float32.
+    """
     dropped = round(p * 2**16)
     if inplace or not (training and 0 < dropped < 2**16 and eager_on_cpu(input) and input.numel()):
         return nn.functional.dropout(input, p, training, inplace)
-    source = np.random.SFC64(int(torch.randint(2**62, ())))
-    noise = source.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
-    kept = torch.from_numpy((noise >= dropped).view(np.uint8)).view(input.shape)
-    return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
+    count = -(-input.numel() // 4)
+    if torch_noise:
+        kept = torch.empty(count, dtype=torch.int64).random_(-(2**63), None).view(torch.int16) >= dropped - 2**15
+    else:
+        kept = torch.from_numpy(np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count).view("u2") >= dropped)
+    scale = kept[: input.numel()].view(torch.uint8).view(input.shape).to(torch.float32 if torch_noise else input.dtype)
+    return input * scale.mul_(2**16 / (2**16 - dropped))
 
 
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         return dropout(input, self.p, self.training)
+
+
+def norm(hidden: Tensor) -> Tensor:
+    """x / √(mean x² + 1e-6). torch's own is fused on a GPU, but not on a CPU."""
+    if eager_on_cpu(hidden):
+        return _CpuNorm.apply(hidden.float())
+    return F.rms_norm(hidden, hidden.shape[-1:], eps=1e-6)
+
+
+class _CpuNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor) -> Tensor:
+        scale = (torch.linalg.vector_norm(hidden, dim=-1, keepdim=True).square() / hidden.shape[-1] + 1e-6).rsqrt()
+        ctx.save_for_backward(normed := hidden * scale, scale)
+        return normed
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        normed, scale = ctx.saved_tensors
+        return torch.addcmul(gradient, normed, (gradient * normed).mean(-1, keepdim=True), value=-1).mul_(scale)
+
+
+def writes_attention_out(query: Tensor) -> bool:
+    """On short rows, a CPU's fused attention takes several times as long as two products and a softmax."""
+    return query.is_cpu and query.shape[2] <= _SHORT_ROW
+
+
+def fast_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+    """`scaled_dot_product_attention` of [rows, heads, length, size], with a bool `mask` or causal."""
+    if not writes_attention_out(query):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal)
+    length = query.shape[2]
+    bias = torch.full((length, length), -torch.inf if causal else 0, dtype=query.dtype).triu(1)
+    if mask is not None:
+        bias = torch.where(mask, bias[:1], -torch.inf).repeat_interleave(query.shape[1], dim=0)[:, 0]
+    queries, keys, scale = query.flatten(0, 1), key.flatten(0, 1).mT, query.shape[3] ** -0.5
+    if torch.compiler.is_compiling():
+        scores = torch.bmm(queries, keys).float() * scale + bias
+    else:
+        scores = torch.baddbmm(bias, queries, keys, alpha=scale)
+    return (scores.softmax(dim=-1) @ value.flatten(0, 1)).view(value.shape)
+
+
+def padding_last(input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Move padding to the end of each row, so that absolute positions count from the first real token.
+
+    Also returns the new flat index of each old one.
+    """
+    order = (attention_mask == 0).to(torch.uint8).argsort(dim=1, stable=True)
+    rows, length = input_ids.shape
+    moved_to = order.argsort(dim=1) + length * torch.arange(rows, device=order.device)[:, None]
+    return input_ids.gather(1, order), attention_mask.gather(1, order).long(), moved_to.flatten()
 
 
 class BucketLookup:
@@ -70,7 +139,7 @@ class WeightedSums:
         if self.plain:
             self.states.append(state)
             return _weighted_sum(self.states, weights)
-        self.stacked, total = _StackAndSum.apply(self.stacked, state, weights, self.storage)
+        self.stacked, total = StackAndSum.apply(self.stacked, state[None], weights, self.storage)
         return total
 
     def keep(self, positions: Tensor) -> None:
@@ -93,22 +162,36 @@ def _weighted_sum(states: Any, weights: Tensor) -> Tensor:
     return total
 
 
-class _StackAndSum(torch.autograd.Function):
-    """The stack grows inside `storage` without a copy, and its gradient is likewise summed in one tensor."""
+class StackAndSum(torch.autograd.Function):
+    """Adds `new` states to a stack that grows inside `storage` without a copy, and gives its weighted sum.
+
+    `weights` are [states], or [sums, states] for several sums at once. The stack's gradient is likewise one tensor.
+    """
 
     @staticmethod
-    def forward(ctx: Any, earlier: Tensor, state: Tensor, weights: Tensor, storage: Tensor) -> Any:
+    def forward(ctx: Any, earlier: Tensor, new: Tensor, weights: Tensor, storage: Tensor) -> Any:
         # `.data` has a version counter of its own, so filling later rows does not invalidate this stack.
-        stacked = storage[: len(earlier) + 1].data
-        stacked[-1] = state
+        stacked, ctx.kept = storage[: len(earlier) + len(new)].data, len(earlier)
+        stacked[ctx.kept :] = new
         ctx.save_for_backward(stacked, weights)
         ctx.set_materialize_grads(False)
-        return stacked, _weighted_sum(stacked, weights)
+        if weights.dim() == 1:
+            return stacked, _weighted_sum(stacked, weights)
+        sums = stacked.new_empty(len(weights), *stacked.shape[1:])
+        torch.mm(weights, stacked.flatten(1), out=sums.flatten(1))  # autocast leaves `out` in float32
+        return stacked, sums
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, of_stack: Tensor | None, of_total: Tensor) -> Any:
+    def backward(ctx: Any, of_stack: Tensor | None, of_sums: Tensor) -> Any:
         stacked, weights = ctx.saved_tensors
-        column = weights.to(stacked.dtype).view(-1, *[1] * of_total.dim())
-        of_stack = column * of_total if of_stack is None else of_stack.addcmul_(column, of_total)
-        return of_stack[:-1], of_stack[-1], stacked.flatten(1) @ of_total.flatten(), None
+        if weights.dim() == 1:
+            column = weights.to(stacked.dtype).view(-1, *[1] * of_sums.dim())
+            of_stack = column * of_sums if of_stack is None else of_stack.addcmul_(column, of_sums)
+            of_weights = stacked.flatten(1) @ of_sums.flatten()
+        else:
+            of_stack = torch.zeros_like(stacked) if of_stack is None else of_stack.contiguous()
+            of_stack.flatten(1).addmm_(weights.T, of_sums.flatten(1))
+            # Token by token: one product with so long an inner side would occupy few of a GPU's cores.
+            of_weights = (of_sums.flatten(1, 2).transpose(0, 1) @ stacked.flatten(1, 2).permute(1, 2, 0)).sum(0)
+        return of_stack[: ctx.kept] if ctx.kept else None, of_stack[ctx.kept :], of_weights, None

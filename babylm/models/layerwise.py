@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from babylm.models.fast_ops import StackAndSum
 from babylm.models.modeling_gpt_bert import Pairs, _norm
 
 
@@ -43,32 +44,7 @@ def encode(
     for part in body.layers:
         count = len(stacked) + len(new)
         first, second = part.attention_blend.weight.split(count), part.feed_forward_blend.weight.split([count, 2])
-        stacked, earlier = _StackAndMix.apply(stacked, new, torch.stack([first[0], second[0]]), storage)
+        stacked, earlier = StackAndSum.apply(stacked, new, torch.stack([first[0], second[0]]), storage)
         own = torch.cat([first[1], second[1]])
         hidden, new = run_layer(part.attention, part.feed_forward, hidden, earlier, own, table, attention_mask, causal)
     return hidden
-
-
-class _StackAndMix(torch.autograd.Function):
-    """Adds states to a stack that grows inside `storage`, and gives its sums under `weights` [2, states]."""
-
-    @staticmethod
-    def forward(ctx: Any, before: Tensor, new: Tensor, weights: Tensor, storage: Tensor) -> Any:
-        # `.data` has a version counter of its own, so filling later rows does not invalidate this stack.
-        stacked, ctx.kept = storage[: len(before) + len(new)].data, len(before)
-        stacked[ctx.kept :] = new
-        ctx.save_for_backward(stacked, weights)
-        ctx.set_materialize_grads(False)
-        sums = stacked.new_empty(2, *stacked.shape[1:])
-        torch.mm(weights, stacked.flatten(1), out=sums.flatten(1))  # autocast leaves `out` in float32
-        return stacked, sums
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, of_stack: Tensor | None, of_sums: Tensor) -> Any:
-        stacked, weights = ctx.saved_tensors
-        of_stack = torch.zeros_like(stacked) if of_stack is None else of_stack.contiguous()
-        of_stack.flatten(1).addmm_(weights.T, of_sums.flatten(1))
-        # Token by token: one product with so long an inner side would occupy few of a GPU's cores.
-        by_token = of_sums.flatten(1, 2).transpose(0, 1) @ stacked.flatten(1, 2).permute(1, 2, 0)
-        return of_stack[: ctx.kept] if ctx.kept else None, of_stack[ctx.kept :], by_token.sum(0), None

@@ -21,8 +21,8 @@ from transformers.modeling_outputs import (
     TokenClassifierOutput,
 )
 
+from .fast_ops import padding_last
 from .hf_ops import as_asked, cached, masked_output, pooled, seen_keys, sequence_loss, token_loss
-from .shared_ops import padding_last
 
 
 class PlainConfig(PretrainedConfig):

@@ -155,9 +155,6 @@ def refusal(model_type: str, error: Exception) -> UserError:
     return UserError(f"transformers cannot make a {model_type} from the model.* settings: {reason}.")
 
 
-# The architectures of transformers, from random weights. They export as their own classes.
-
-
 @dataclass(frozen=True)
 class Native:
     """`config` is a model type, a folder, a JSON file or a name on the Hub. `overrides` are its own keys."""

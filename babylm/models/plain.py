@@ -21,11 +21,10 @@ from babylm.models.base import (
     halved_sizes,
     has_hooks,
 )
-from babylm.models.fast_ops import select
+from babylm.models.fast_ops import padding_last, select
 from babylm.models.inputs import Inputs, States
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.models.rotary import Rotary
-from babylm.models.shared_ops import padding_last
 from babylm.tokenization.vocabulary import Vocabulary
 
 # The constructor gets those of these that it declares. `outputs` is vocab_size, or 2 for replaced token detection.
@@ -226,8 +225,6 @@ def _checked_logits(body: Any, name: str, ids: Tensor, causal: bool, outputs: in
 
 class PlainLanguageModel(LanguageModel):
     _is_compiled = splits = False
-    # That rounds bfloat16 gradients otherwise, so the other models, whose stored runs must repeat, go without.
-    takes_loss_in_pieces = True
 
     @property
     def width(self) -> int | None:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from babylm.models.fast_ops import dropout, fast_attention, norm
+
 # How many features of its input a gate reads.
 _ATTENTION_GATE_INPUTS, _VALUE_GATE_INPUTS = 12, 32
-# Up to this length of a row, a CPU keeps all attention weights in memory.
-_SHORT_ROW = 512
 # Compiled, some layers take another form of the same function. A copy of this file goes without, so that a change
 # to one form cannot be passed by. Set this to True in yours if you keep both alike.
 _FUSES = __name__ == "babylm.models.rotary"
@@ -121,7 +121,7 @@ class Rotary(nn.Module):
         first = norm(embedded)
         if self.widen is not None:
             first = norm(self.widen(first).float())
-        turns = self._turns(positions)
+        rotations = self._rotations(positions)
         # A copy, or a compiler would take the first block for another function than the rest.
         states = [first.clone()]
         for _ in range(self.loops):
@@ -130,13 +130,13 @@ class Rotary(nn.Module):
                 hidden, mirror = states[-1], len(self.blocks) - 1 - depth
                 if self.skips is not None and mirror < len(self.skips):
                     hidden = torch.addcmul(hidden, states[start + mirror], self.skips[mirror])
-                hidden, values = block(hidden, first, first_values, turns, attention_mask, direction, *mixer)
+                hidden, values = block(hidden, first, first_values, rotations, attention_mask, direction, *mixer)
                 states.append(hidden)
                 if depth == 0:
                     first_values = values
         return states
 
-    def _turns(self, positions: Tensor) -> Tensor | None:
+    def _rotations(self, positions: Tensor) -> Tensor | None:
         """Cosine and sine of each position's angle for each pair of features: float32 [..., length, 1, pairs, 2]."""
         if not self.rotary_base:
             return None
@@ -163,7 +163,7 @@ class Block(nn.Module):
         hidden: Tensor,
         first: Tensor,
         first_values: Tensor | None,
-        turns: Tensor | None,
+        rotations: Tensor | None,
         attention_mask: Tensor | None,
         causal: Direction,
         *mixer: Mixer,
@@ -171,7 +171,7 @@ class Block(nn.Module):
         """`first` is the normed embedding. Also returns the attention's own values, if later layers read them."""
         if self.shortcut is not None:
             hidden = torch.addcmul(self.shortcut[0] * hidden, self.shortcut[1], first)
-        attended, values = self.attention(norm(hidden), first, first_values, turns, attention_mask, causal, *mixer)
+        attended, values = self.attention(norm(hidden), first, first_values, rotations, attention_mask, causal, *mixer)
         hidden = hidden + self.dropout(attended)
         return hidden + self.dropout(self.feed_forward(norm(hidden))), values
 
@@ -196,16 +196,16 @@ class Attention(nn.Module):
         hidden: Tensor,
         first: Tensor,
         first_values: Tensor | None,
-        turns: Tensor | None,
+        rotations: Tensor | None,
         attention_mask: Tensor | None,
         causal: Direction,
         mixer: Mixer | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        query, key, own, gate, value_gate = self._project(hidden, turns is not None)
+        query, key, own, gate, value_gate = self._project(hidden, rotations is not None)
         if self.qk_norm:
             query, key = norm(query), norm(key)
-        if turns is not None:
-            query, key = (turned(part, turns, self._is_fused()) for part in (query, key))
+        if rotations is not None:
+            query, key = (apply_rotary(part, rotations, self._is_fused()) for part in (query, key))
         value = own
         if self.first_share is not None and first_values is not None:
             value = torch.lerp(own, first_values, self.first_share.to(own.dtype))
@@ -220,13 +220,13 @@ class Attention(nn.Module):
     def _is_fused(self) -> bool:
         return fusable(self.query, self.key, self.value)
 
-    def _project(self, hidden: Tensor, turns: bool) -> list[Any]:
+    def _project(self, hidden: Tensor, rotations: bool) -> list[Any]:
         """Queries, keys and values [rows, length, heads, head size], and each gate [rows, length, heads, 1] or None."""
         gates = [self.gate, None if self.from_embedding is None else self.value_gate]
         present = [gate for gate in gates if gate is not None]
         if self._is_fused():
             weights: list[Tensor] = [self.query.weight, self.key.weight]
-            if turns:
+            if rotations:
                 # Each pair's second feature moves to the second half of its head. No score changes by that.
                 weights = [part.unflatten(0, (self.heads, -1, 2)).transpose(1, 2).flatten(0, 2) for part in weights]
             padded = [F.pad(gate, (0, hidden.shape[-1] - gate.shape[1])) for gate in present]
@@ -288,23 +288,7 @@ class Head(nn.Linear):
 
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and eager_on_cpu(input)):
-            return super().forward(input)
-        # A CPU draws numbers one by one, so each serves four elements.
-        noise = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        dropped = min(round(self.p * 2**16), 2**16 - 1)
-        kept = (noise[: input.numel()] >= dropped - 2**15).view(torch.uint8).view(input.shape)
-        return input * kept.float().mul_(2**16 / (2**16 - dropped))
-
-
-def eager_on_cpu(tensor: Tensor) -> bool:
-    """Where torch fuses little, some operations are faster written out."""
-    return tensor.is_cpu and not torch.compiler.is_compiling()
-
-
-def writes_attention_out(query: Tensor) -> bool:
-    """On short rows, a CPU's fused attention takes several times as long as two products and a softmax."""
-    return query.is_cpu
+        return dropout(input, self.p, self.training, torch_noise=True)
 
 
 def linear(inputs: int, outputs: int, zero: bool = False) -> nn.Linear:
@@ -360,49 +344,18 @@ def attend(query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | N
         return torch.cat([attend(queries[n], keys[n], values[n], masks[n], causal=n == 0) for n in range(2)])
     mask = None if causal or attention_mask is None else attention_mask.view(len(query), 1, -1, key.shape[1])
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    if not (writes_attention_out(query) and (length := query.shape[2]) <= _SHORT_ROW):
-        return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal).transpose(1, 2)
-    bias = torch.full((length, length), -torch.inf if causal else 0, dtype=query.dtype).triu(1)
-    if mask is not None:
-        bias = torch.where(mask, bias[:1], -torch.inf).repeat_interleave(query.shape[1], dim=0)[:, 0]
-    queries, keys, scale = query.flatten(0, 1), key.flatten(0, 1).mT, query.shape[3] ** -0.5
-    if torch.compiler.is_compiling():
-        scores = torch.bmm(queries, keys).float() * scale + bias
-    else:
-        scores = torch.baddbmm(bias, queries, keys, alpha=scale)
-    return (scores.softmax(dim=-1) @ value.flatten(0, 1)).view(value.shape).transpose(1, 2)
+    return fast_attention(query, key, value, mask, causal).transpose(1, 2)
 
 
-def turned(features: Tensor, turns: Tensor, in_halves: bool = False) -> Tensor:
-    """Turns each pair of features by its position's angle. Pairs are neighbours, or lie half a head apart."""
-    cos, sin = turns.unbind(-1)
+def apply_rotary(features: Tensor, rotations: Tensor, in_halves: bool = False) -> Tensor:
+    """Rotates each pair of features by its position's angle. Pairs are neighbours, or lie half a head apart."""
+    cos, sin = rotations.unbind(-1)
     if in_halves:
         x, y = features.float().chunk(2, dim=-1)
         return torch.cat([x * cos - y * sin, x * sin + y * cos], dim=-1)
     pairs = features.float().unflatten(-1, (-1, 2))
     if not torch.compiler.is_compiling():
         # One operation, which the compiler does not know.
-        return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns)).flatten(-2)
+        return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotations)).flatten(-2)
     x, y = pairs.unbind(-1)
     return torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1).flatten(-2)
-
-
-def norm(hidden: Tensor) -> Tensor:
-    """x / √(mean x² + 1e-6). torch's own is fused on a GPU, but not on a CPU."""
-    if eager_on_cpu(hidden):
-        return _CpuNorm.apply(hidden.float())
-    return F.rms_norm(hidden, hidden.shape[-1:], eps=1e-6)
-
-
-class _CpuNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, hidden: Tensor) -> Tensor:
-        scale = (torch.linalg.vector_norm(hidden, dim=-1, keepdim=True).square() / hidden.shape[-1] + 1e-6).rsqrt()
-        ctx.save_for_backward(normed := hidden * scale, scale)
-        return normed
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        normed, scale = ctx.saved_tensors
-        return torch.addcmul(gradient, normed, (gradient * normed).mean(-1, keepdim=True), value=-1).mul_(scale)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import torch
 from torch import Tensor, nn
 
+from babylm.errors import require
 from babylm.masking.adaptive import Outcome
 from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption, Masked
@@ -123,7 +124,7 @@ class Objective(ABC):
         """`model` is what `build` returned, and `examples` are some rows of a step."""
 
     def validators(self) -> Sequence["Objective"]:
-        """The objectives whose `metrics` are further validation figures."""
+        """The objectives whose `metrics` are further validation metrics."""
         return [self]
 
     def build(self, architecture: Architecture, vocabulary: Vocabulary, max_seq_len: int) -> nn.Module:
@@ -146,3 +147,23 @@ def shift_left(values: Tensor, steps: int, fill: int | bool) -> Tensor:
     """Put what is at position i + `steps` at position i."""
     kept = values[:, steps:]
     return torch.cat([kept, values.new_full((len(values), values.shape[1] - kept.shape[1]), fill)], dim=1)
+
+
+# Builds everything that an objective trains.
+
+
+def build_model(
+    objective: Objective, architecture: Architecture, vocabulary: Vocabulary, max_seq_len: int
+) -> tuple[nn.Module, nn.Module]:
+    """The model, and a module that holds the objective's own trainable attributes."""
+    model = objective.build(architecture, vocabulary, max_seq_len)
+    if type(objective).make_parameters is not Objective.make_parameters:
+        width = objective.exported(model).width
+        require(width, "the objective needs the width of hidden states, which this model does not give.")
+        objective.make_parameters(width or 0, vocabulary)
+    own = nn.Module()
+    for name, value in vars(objective).items():
+        weights = value.parameters() if isinstance(value, nn.Module) else [value]
+        if any(isinstance(weight, nn.Parameter) and weight.requires_grad for weight in weights):
+            setattr(own, name, value)
+    return model, own

@@ -58,8 +58,6 @@ class SummedCrossEntropy(torch.autograd.Function):
         return gradient, None
 
 
-# Cross-entropy over the vocabulary, with the head on scored positions only.
-
 _TAKEN_NAMES = {"loss", "lr", "tokens_per_s"}
 
 
@@ -102,7 +100,7 @@ class TokenObjective(Objective):
             losses = torch.where(targets != NO_TARGET, losses, 0)
             outcome = _outcome(examples, positions, losses, correct) if scoring.wants_outcome else None
             return Result(losses.sum()[None], _z_loss(scoring, log_sums, targets) if scoring.z_loss else 0.0, outcome)
-        in_pieces = getattr(model, "takes_loss_in_pieces", False) and model.training and examples.inputs.is_cpu
+        in_pieces = isinstance(model, LanguageModel) and model.training and examples.inputs.is_cpu
         if in_pieces and scoring == Scoring() and examples.room is None and torch.is_autocast_enabled("cpu"):
             positions, targets = _scored_positions(examples)
             logits = model.head(model.hidden(examples.for_model(positions)))
@@ -162,7 +160,7 @@ def _outcome(examples: Examples, positions: Tensor, losses: Tensor, correct: Ten
 def _summed(terms: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:
     require(isinstance(terms, dict) and terms, 'loss_terms should return losses by name, as in {"mine": losses}.')
     for name, losses in terms.items():
-        require(name not in _TAKEN_NAMES, f"loss_terms names a term {name!r}, but train/{name} is another figure.")
+        require(name not in _TAKEN_NAMES, f"loss_terms names a term {name!r}, but train/{name} is another metric.")
         require(
             isinstance(losses, Tensor) and losses.shape == scored.shape,
             f"the term {name!r} of loss_terms should hold one loss for each position, [n], and not their mean or "

@@ -1,6 +1,6 @@
-"""Which figures validate a model.
+"""Which metrics validate a model.
 
-The built-in figures are always measured by the built-in objectives, from the model's logits. So a subclass
+The built-in metrics are always measured by the built-in objectives, from the model's logits. So a subclass
 with another loss or other targets cannot change what they mean.
 """
 
@@ -18,7 +18,7 @@ BUILT_IN_FIGURES = frozenset(Clm.metrics + Mlm.metrics + Rtd.metrics)
 
 class Validator(NamedTuple):
     objective: Objective
-    # For each of its losses, the figure that it is reported as, or None.
+    # For each of its losses, the metric that it is reported as, or None.
     names: tuple[str | None, ...]
     # From all that is trained to the model that `objective` takes.
     part: Callable[[Any], Any] = lambda model: model
@@ -35,9 +35,9 @@ def validators(objective: Objective) -> list[Validator]:
     return found
 
 
-def validation_figures(objective: Objective) -> list[str]:
+def validation_metrics(objective: Objective) -> list[str]:
     return [name for validator in validators(objective) for name in validator.names if name]
 
 
-def of_language(figure: str, language: str | None) -> str:
-    return f"valid/{language}/{figure.removeprefix('valid/')}" if language else figure
+def of_language(metric: str, language: str | None) -> str:
+    return f"valid/{language}/{metric.removeprefix('valid/')}" if language else metric

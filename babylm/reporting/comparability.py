@@ -1,4 +1,4 @@
-"""Which figures of two runs measure the same thing, and what else a reader should know."""
+"""Which metrics of two runs measure the same thing, and what else a reader should know."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -91,7 +91,7 @@ def _has_generator(run: Run) -> bool:
 
 
 def obstacle(metric: str, one: Run, other: Run) -> str | None:
-    """Why this figure of the two runs must not be compared, or None."""
+    """Why this metric of the two runs must not be compared, or None."""
 
     def differ(aspect: Callable[[Run], object]) -> bool:
         return aspect(one) != aspect(other)
@@ -103,12 +103,11 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
     if differ(lambda run: run.summary.get("task", "text")):
         return "one is speech, the other text"
     if metric.startswith("eval/"):
-        task = metric.removeprefix("eval/")
-        if differ(lambda run: run.scored_on(task).get("fingerprint")):
+        if differ(lambda run: run.scored_on(metric).fingerprint):
             return "different evaluation sets"
         # Objectives are compared as the challenge does it, each under its own scorer.
         is_meant = differ_in(("objective._target_", "choices.objective", "evaluation.backend"))
-        return "different scorers" if differ(lambda run: run.scored_on(task).get("backend")) and not is_meant else None
+        return "different scorers" if differ(lambda run: run.scored_on(metric).backend) and not is_meant else None
     if not _measure(metric).endswith(_FREE_OF_TOKENS) and differ(_tokenizer):
         return "different tokenizers"
     if metric.startswith("train/"):
@@ -124,7 +123,7 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
     if differ(lambda run: bool(run.config.get("packing.line_starts"))):
         return "only one is told where lines end"
     if _measure(metric).startswith("masked") and differ(_has_generator):
-        return "rtd's figure is its generator's"
+        return "rtd's metric is its generator's"
     return None
 
 
@@ -155,7 +154,7 @@ def caveats(settings: Sequence[Setting]) -> Iterator[str]:
     for key in ("data.max_seq_len", "choices.packing", "packing.isolate"):
         if len({str(run.config[key]) for run in runs if key in run.config}) > 1:
             yield f"The runs differ in {key.removeprefix('choices.')}, so valid/* gives a token other context."
-    backends = {scored.get("backend") for run in runs for scored in run.tasks.values()} - {""}
+    backends = {scored.backend for run in runs for scored in run.tasks.values()} - {""}
     if len(backends) > 1:
         yield f"The eval/* scores come from different scorers: {', '.join(sorted(map(str, backends)))}."
     if varies(lambda run: run.summary.get("git_commit")):
@@ -175,7 +174,7 @@ def warnings(settings: Sequence[Setting]) -> Iterator[str]:
                 yield f"{run.name}: {name} is {value}, not a finite number, and is left out."
     own: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
-        for message in run.summary.get("warnings") or ():
+        for message in run.warnings:
             own[message].append(run)
     for message, warned in own.items():
         yield f"{warned[0].name if len(warned) == 1 else counted(len(warned), 'run')}: {message}"

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from babylm.reporting import comparability, statistics
 from babylm.reporting.contents import with_common_task_names
-from babylm.reporting.runs import LeftOut, Run, counted, with_later_figures
+from babylm.reporting.runs import LeftOut, Run, counted, with_distinct_names
 from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
-from babylm.reporting.statistics import ALPHA, Difference, Estimate
-from babylm.reporting.wording import number, with_interval
+from babylm.reporting.statistics import ALPHA, Difference, Estimate, number, with_interval
 
 # Two seeds measure the noise by a single gap, and any effect passes the test when that gap happens to be small.
 FEWEST_SEEDS = 3
@@ -84,7 +83,7 @@ class Comparison:
         if not compared:
             return "none of its metrics can be compared with the baseline's."
         if all(result.verdict == "identical" for result in compared):
-            return "its figures are identical to the baseline's."
+            return "its metrics are identical to the baseline's."
         clear, hints, unclear, untested = [], [], [], defaultdict(list)
         for result in compared:
             effect = self._effect(result)
@@ -112,7 +111,7 @@ class Comparison:
         return " ".join([sentences[0], *(sentence[0].upper() + sentence[1:] for sentence in sentences[1:])])
 
     def _effect(self, result: Result) -> str:
-        """The difference with its interval, and the baseline's figure to measure it by."""
+        """The difference with its interval, and the baseline's metric to measure it by."""
         first = self.by_metric[result.metric][0]
         assert result.difference and first.mean
         size = with_interval(result.metric, result.difference.estimate, signed=True)
@@ -128,7 +127,7 @@ def compare(
     name: Callable[[list[Setting]], list[Setting]] = list,
 ) -> Comparison:
     """`name` gives the settings their short names."""
-    settings, repeats = group_runs(with_common_task_names(with_later_figures(runs)), order or {}, defaults)
+    settings, repeats = group_runs(with_common_task_names(with_distinct_names(runs)), order or {}, defaults)
     first = choose_baseline(settings, baseline)
     settings = name(sorted(settings, key=lambda setting: setting is not first))
     first = settings[0]

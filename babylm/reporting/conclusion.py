@@ -37,20 +37,20 @@ def finish(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -
 def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[str, Any]) -> None:
     rows = folder.read_metrics()
     start = rows[0] if rows[0]["step"] == 0 else {}
-    figures = [
-        (printable(name), _figure(name, start.get(name)), _figure(name, value))
+    final = [
+        (printable(name), _formatted(name, start.get(name)), _formatted(name, value))
         for name, value in summary.items()
         if name == "train/loss" or name.startswith(("valid/", "eval/"))
     ]
     if "amlm/updates" in summary:
-        figures.append(("amlm/updates", "0", str(summary["amlm/updates"])))
-    figures.append(("words_seen", f"{start.get('words_seen', 0):,}", f"{summary['words_seen']:,}"))
+        final.append(("amlm/updates", "0", str(summary["amlm/updates"])))
+    final.append(("words_seen", f"{start.get('words_seen', 0):,}", f"{summary['words_seen']:,}"))
     if "ancillary_words" in summary:
-        figures.append(("ancillary_words", "", f"{summary['ancillary_words']:,}"))
+        final.append(("ancillary_words", "", f"{summary['ancillary_words']:,}"))
     table = Table("", *(["start", "end"] if start else ["end"]), box=None, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
-    for name, before, after in figures:
+    for name, before, after in final:
         table.add_row(name, *([before, after] if start else [after]))
     console.print("", table, "", sep="\n")
     note(f"Model:  {folder.model}")
@@ -58,7 +58,7 @@ def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[st
     note(f"Next:   {_next_command(folder, config, summary)}")
 
 
-def _figure(name: str, value: float | None) -> str:
+def _formatted(name: str, value: float | None) -> str:
     if value is None:
         return ""
     if name.startswith(("eval/reading", "eval/aoa")):

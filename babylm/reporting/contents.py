@@ -69,7 +69,7 @@ def with_common_task_names(runs: Sequence[Run]) -> list[Run]:
     renamed = []
     for run in runs:
         # The parts of one task, as in reading/self_paced, share its fingerprint.
-        keys = {task: (scored.get("fingerprint"), task.partition("/")[2]) for task, scored in run.tasks.items()}
+        keys = {task: (scored.fingerprint, task.partition("/")[2]) for task, scored in run.tasks.items()}
         names = {task: first.setdefault(key, task) for task, key in keys.items() if " (" not in task}
         free = {task: name for task, name in names.items() if name not in run.tasks}
         renamed.append(replace(run, task_names=free) if free else run)
@@ -126,7 +126,7 @@ def _evaluation(run: Run) -> _Input | None:
     if run.config.get("eval_data") is None:
         return None
     # A task may be named after its folder, so its name is no part of the content.
-    tasks = sorted(str(task.get("fingerprint")) for task in run.own_tasks.values())
+    tasks = sorted(task.fingerprint for task in run.tasks.values() if task.by_training)
     keys = ("eval_data", "eval_revision", "eval_encoding", "eval_tsv_quotes", "eval_max_tokens")
     return _Input(keys, fingerprint(tasks) if tasks else None, run.config.get("evaluation.tasks"))
 

@@ -9,8 +9,8 @@ from babylm.evaluation.finetuning.outcome import FineTuning
 from babylm.files import read_json, write_text
 from babylm.output import OutputFolder
 from babylm.reporting import statistics
+from babylm.reporting.statistics import with_interval
 from babylm.reporting.tables import Table, show
-from babylm.reporting.wording import with_interval
 from babylm.spreadsheets import as_csv
 
 CHOSEN_ON_SCORED = "As in the challenge, the best epoch is chosen on the rows that are scored, which flatters a score."

@@ -1,9 +1,12 @@
 """Compares a setting with the baseline on each evaluation item."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,7 @@ from babylm.reporting.comparison import Comparison, measured
 from babylm.reporting.runs import Run
 from babylm.reporting.settings import Setting
 from babylm.reporting.statistics import Estimate, estimate
+from babylm.training.run_folder import RunFolder
 
 # File, line, subtask and weight.
 Item = tuple[str, int, str, float]
@@ -62,15 +66,13 @@ class Contrast(NamedTuple):
 def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[str]]:
     """One comparison for each setting and task whose score was compared, and warnings for those that fail."""
     found, warnings = [], []
-    loaded: dict[Run, dict[str, dict[Item, Answer]]] = {}
 
+    @lru_cache(maxsize=16)  # a full evaluation has 70,000 items a run
     def answers(run: Run, task: str) -> dict[Item, Answer]:
-        if later := run.scored_on(task).get("items"):
-            return next(iter(_read_items(run, later).values()))
-        if run not in loaded:
-            loaded[run] = _read_items(run, "evaluation/items.jsonl")
-        require(task in loaded[run], f"the items.jsonl of {run.name} lacks this task.")
-        return loaded[run][task]
+        score = run.scored_on(task)
+        found = _read_items(Path(os.path.normpath(RunFolder(run.folder).scores / str(score.items))))
+        require(score.name in found or len(found) == 1, f"the items.jsonl of {run.name} lacks this task.")
+        return found[score.name] if score.name in found else next(iter(found.values()))
 
     for setting in comparison.settings[1:]:
         for result in comparison.results:
@@ -78,8 +80,8 @@ def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[st
                 continue
             task = result.metric.removeprefix("eval/")
             sides = [measured(result.metric, side) for side in (comparison.baseline, setting)]
-            if any("kind" in run.scored_on(task) for side in sides for run in side):
-                continue  # a figure that is no mean over items
+            if any(not run.scored_on(task).items for side in sides for run in side):
+                continue  # a metric that is no mean over items
             if result.difference.pairs:
                 shared = {run.seed for run in sides[0]} & {run.seed for run in sides[1]}
                 sides = [[run for run in side if run.seed in shared] for side in sides]
@@ -88,14 +90,10 @@ def compare_items(comparison: Comparison) -> tuple[list[ItemComparison], list[st
                 found.append(_compare(setting, task, before, after))
             except UserError as error:
                 warnings.append(f"{setting.label} is not compared item by item on {task}: {error}")
-        # A full evaluation has 70,000 items a run.
-        for run in setting.runs:
-            loaded.pop(run, None)
     return found, warnings
 
 
-def _read_items(run: Run, file: str) -> dict[str, dict[Item, Answer]]:
-    path = run.folder / file
+def _read_items(path: Path) -> dict[str, dict[Item, Answer]]:
     require(path.is_file(), f"{path} is missing.")
     tasks: dict[str, dict[Item, Answer]] = defaultdict(dict)
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
@@ -103,7 +101,7 @@ def _read_items(run: Run, file: str) -> dict[str, dict[Item, Answer]]:
             if line.strip():
                 row = json.loads(line)
                 item = (str(row["file"]), int(row["line"]), str(row["subtask"]), float(row["weight"]))
-                tasks[run.task_names.get(row["task"], row["task"])][item] = _answer(row)
+                tasks[row["task"]][item] = _answer(row)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}, line {number} is not a scored item.") from None
     return tasks

@@ -63,12 +63,12 @@ def table(content: Table) -> Html:
 
 
 def plots(svg_by_caption: dict[str, bytes]) -> Html:
-    figures = (
+    pictures = (
         f'<figure><figcaption>{_text(caption)}</figcaption><img alt="{_text(caption)}" '
         f'src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"></figure>'
         for caption, svg in svg_by_caption.items()
     )
-    return Html(f'<div class="plots">{"".join(figures)}</div>')
+    return Html(f'<div class="plots">{"".join(pictures)}</div>')
 
 
 def legend(colours: dict[str, str]) -> Html:

@@ -8,30 +8,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from babylm.errors import UserError, require
-from babylm.evaluation.submission.official import AVERAGES
+from babylm.evaluation.score_store import Score
+from babylm.evaluation.submission.rules import AVERAGES
 from babylm.files import read_json
 from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import Comparison, measured
 from babylm.reporting.runs import is_finite, is_run_folder, natural_order
-from babylm.reporting.statistics import Estimate
+from babylm.reporting.statistics import Estimate, number
 from babylm.reporting.tables import Table
-from babylm.reporting.wording import number
 from babylm.spreadsheets import as_csv
 from babylm.training.run_folder import of_known_format
-
-# Models that `evaluate` or `submit` has scored, as further rows of a paper's table.
-
-
-@dataclass(frozen=True)
-class Score:
-    value: float
-    fingerprint: str
-    backend: str
-    caveat: str
 
 
 @dataclass(frozen=True)
 class ScoredModel:
+    """One that `evaluate` or `submit` has scored, as a further row of the table."""
+
     name: str
     folder: Path
     # By task.
@@ -73,16 +65,13 @@ def _read(folder: Path) -> ScoredModel:
         for name, value in read_json(folder / "scores.json").items():
             about = tasks.get(name) or tasks.get(name.partition("/")[0], {})
             if is_finite(value):
-                scores[name] = Score(
-                    value, *(str(about.get(key) or "") for key in ("fingerprint", "backend", "caveat"))
-                )
+                said = {key: str(about.get(key) or "") for key in ("fingerprint", "folder", "backend", "caveat")}
+                scores[name] = Score(name, value, **said)  # type: ignore[arg-type]
         revision = "" if details["revision"] == "main" else f" {details['revision']}"
         return ScoredModel(f"{details['model']}{revision}", folder, scores)
     except (KeyError, TypeError, AttributeError):
         raise UserError(f"{folder} does not hold the scores.json and details.json of evaluate or submit.") from None
 
-
-# One table of settings by tasks.
 
 _LEADERBOARD = [f"eval/{name}" for name in (*AVERAGES["overall"], *AVERAGES)]
 
@@ -113,7 +102,7 @@ class PaperTable:
     caveats: list[str]
 
     def is_best(self, row: Row, metric: str) -> bool:
-        """As it is printed, so that equal figures are marked alike."""
+        """As it is printed, so that equal numbers are marked alike."""
 
         def rank(cell: Cell) -> float:
             return direction(metric) * float(number(metric, cell.estimate.value))
@@ -137,14 +126,14 @@ class PaperTable:
         return Table(header, rows, right=range(1, len(header)), bold=bold)
 
     def as_csv(self) -> str:
-        def figures(row: Row, metric: str) -> list[object]:
+        def numbers(row: Row, metric: str) -> list[object]:
             if (cell := row.cells.get(metric)) is None:
                 return [None] * 3
             mark = "best" if self.is_best(row, metric) else "" if cell.is_comparable else "not comparable"
             return [cell.estimate.value, cell.half, mark]
 
         header = ["setting", "seeds", *(m + ending for m in self.metrics for ending in ("", " interval", " mark"))]
-        rows = [[r.name, r.seeds, *(x for m in self.metrics for x in figures(r, m))] for r in self.rows]
+        rows = [[r.name, r.seeds, *(x for m in self.metrics for x in numbers(r, m))] for r in self.rows]
         if self.caveats:
             header, rows = [*header, "caveats"], [[*row, " ".join(self.caveats)] for row in rows]
         return as_csv(header, rows)
@@ -168,13 +157,9 @@ def paper_table(
             if len(result.by_seed) != row.seeds:
                 caveats.append(f"{row.name} has {metric} for {len(result.by_seed)} of its seeds.")
         if comparable and metric.startswith("eval/"):
-            scored = measured(metric, comparable[0].setting)[0].scored_on(metric.removeprefix("eval/"))
-            sets[metric] = scored.get("fingerprint", "")
+            sets[metric] = measured(metric, comparable[0].setting)[0].scored_on(metric).fingerprint
     scorers = {
-        scored.get("backend")
-        for setting in comparison.settings
-        for run in setting.runs
-        for scored in run.tasks.values()
+        scored.backend for setting in comparison.settings for run in setting.runs for scored in run.tasks.values()
     }
     alike = Counter(model.name for model in models)
     for model in models:
@@ -200,7 +185,7 @@ def _cells(model: ScoredModel, sets: dict[str, str]) -> dict[str, Cell]:
         metric, part = f"eval/{task}", task.partition("/")[2]
         same = [m for m, own in sets.items() if own == score.fingerprint and "".join(m.split("/")[2:]) == part]
         metric = metric if metric in same or not same else same[0]
-        cells[metric] = Cell(Estimate(score.value), sets.setdefault(metric, score.fingerprint) == score.fingerprint)
+        cells[metric] = Cell(Estimate(score.score), sets.setdefault(metric, score.fingerprint) == score.fingerprint)
     return cells
 
 

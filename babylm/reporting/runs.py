@@ -1,4 +1,4 @@
-"""Finds the finished runs under a folder, and the figures that they can be compared by."""
+"""Finds the finished runs under a folder, and the metrics that they can be compared by."""
 
 import math
 import os
@@ -12,13 +12,17 @@ from statistics import mean
 from typing import Any
 
 from babylm.errors import UserError
-from babylm.evaluation.record import Figure, recorded
+from babylm.evaluation.score_store import ITEMS_OF_TRAINING, Score, stored_scores
 from babylm.training.run_folder import NewerFormatError, RunFolder, Upgrade
 from babylm.trees import flatten
+
+_ASPECTS = ("folder", "backend", "settings")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A finished run."""
+
     name: str
     folder: Path
     # With dotted keys.
@@ -26,22 +30,58 @@ class Run:
     summary: dict[str, Any]
     # From its own name for an evaluation task to the report's, where they differ.
     task_names: dict[str, str] = field(default_factory=dict)
-    # As the summary's "evaluation", for what was measured after training.
-    later_tasks: dict[str, dict[str, str]] = field(default_factory=dict)
+    # From a score's name to what tells it from others of that name in the report. See `with_distinct_names`.
+    telling: dict[str, set[str]] = field(default_factory=dict)
 
     @property
     def seed(self) -> str:
         return str(self.config.get("seed"))
 
     @cached_property
+    def stored(self) -> list[Score]:
+        return stored_scores(RunFolder(self.folder), self.summary)
+
+    @cached_property
+    def measurements(self) -> list[list[Score]]:
+        """Of the final model, with the seeds of fine-tuning together."""
+        groups = defaultdict(list)
+        for score in self.stored:
+            if score.milestone is None:
+                groups[score.name, score.fingerprint, score.backend].append(score)
+        return list(groups.values())
+
+    @cached_property
+    def tasks(self) -> dict[str, Score]:
+        """The final model's scores, under the names that the report shows."""
+        found = {}
+        for first, *others in self.measurements:
+            aspects = () if first.by_training else self.telling.get(first.name, ())
+            marks = [getattr(first, key) for key in _ASPECTS if key in aspects]
+            marks += [first.fingerprint[:7]] if "fingerprint" in aspects else []
+            name = f"{first.name} ({', '.join(filter(None, marks))})" if any(marks) else first.name
+            found[self.task_names.get(name, name)] = replace(first, score=mean(s.score for s in (first, *others)))
+        return found
+
+    @cached_property
     def metrics(self) -> dict[str, float]:
-        """The final figures that say how good the model is."""
-        figures = {name: value for name, value in self.summary.items() if is_metric(name) and is_finite(value)}
-        return {self._reported(name): float(value) for name, value in figures.items()}
+        """The final values that say how good the model is."""
+        values = {self._reported(name): value for name, value in self.summary.items() if is_metric(name)}
+        values |= {f"eval/{name}": task.score for name, task in self.tasks.items()}
+        return {name: float(value) for name, value in values.items() if is_finite(value)}
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        found = list(self.summary.get("warnings") or ())
+        for seeds in self.measurements:
+            found += filter(None, [seeds[0].caveat])
+            if len(seeds) > 1:
+                listed = ", ".join(map(str, sorted(score.seed or 0 for score in seeds)))
+                found.append(f"scores of fine-tuning are means over its seeds {listed}.")
+        return list(dict.fromkeys(found))
 
     @cached_property
     def curves(self) -> dict[str, dict[float, float]]:
-        """For each logged figure, its value by step."""
+        """For each logged metric, its value by step."""
         curves: dict[str, dict[float, float]] = defaultdict(dict)
         for row in RunFolder(self.folder).read_metrics():
             for name, value in row.items():
@@ -49,17 +89,10 @@ class Run:
                     curves[self._reported(name)][row["step"]] = value
         return dict(curves)
 
-    def scored_on(self, task: str) -> dict[str, str]:
-        """The folder, fingerprint and backend behind `eval/<task>`."""
-        return {self.task_names.get(own, own): scored for own, scored in self.tasks.items()}.get(task, {})
-
-    @property
-    def tasks(self) -> dict[str, dict[str, str]]:
-        return self.own_tasks | self.later_tasks
-
-    @property
-    def own_tasks(self) -> dict[str, dict[str, str]]:
-        return self.summary.get("evaluation") or {}
+    def scored_on(self, metric: str) -> Score:
+        """The score behind a metric such as eval/blimp. Of one that a user's callback logged, little is known."""
+        name = metric.removeprefix("eval/")
+        return self.tasks.get(name) or Score(name, math.nan, "", "", items=ITEMS_OF_TRAINING)
 
     def _reported(self, name: str) -> str:
         kind, _, task = name.partition("/")
@@ -136,54 +169,15 @@ def _read_run(name: str, folder: RunFolder) -> Run:
     return Run(name, folder.path, flatten(folder.read_config()), summary)
 
 
-# Gives runs the figures that `evaluate`, `finetune` and `submit` measured after their training.
-
-_ASPECTS = ("folder", "backend", "settings")
-
-
-def with_later_figures(runs: Sequence[Run]) -> list[Run]:
-    """If any run was measured in several ways under one name, the later ways are told apart in all runs."""
-    measured = [_by_measurement(run) for run in runs]
+def with_distinct_names(runs: Sequence[Run]) -> list[Run]:
+    """If any run was measured in several ways under one name, the ways are told apart in all runs."""
     telling: dict[str, set[str]] = defaultdict(set)
-    for run, groups in zip(runs, measured, strict=True):
+    for run in runs:
         ways = defaultdict(list)
-        for name, own in run.tasks.items():
-            ways[name].append({"settings": ""} | own)
-        for first, *_ in groups:
-            ways[first.name].append(vars(first))
+        for first, *_ in run.measurements:
+            ways[first.name].append(first)
         for name, found in ways.items():
-            if len(found) > 1:
-                differing = {key for key in _ASPECTS if len({way.get(key) for way in found}) > 1}
-                shown = {tuple(way.get(key) for key in _ASPECTS) for way in found}
-                telling[name] |= differing | ({"fingerprint"} if len(shown) < len(found) else set())
-    return [_extended(run, groups, telling) for run, groups in zip(runs, measured, strict=True)]
-
-
-def _by_measurement(run: Run) -> list[list[Figure]]:
-    """Of the final model, with the seeds of fine-tuning together, and without what training has scored itself."""
-    own = {(name, scored.get("fingerprint"), scored.get("backend")) for name, scored in run.tasks.items()}
-    groups = defaultdict(list)
-    for figure in recorded(RunFolder(run.folder)):
-        if figure.milestone is None and (key := (figure.name, figure.fingerprint, figure.backend)) not in own:
-            groups[key].append(figure)
-    return list(groups.values())
-
-
-def _extended(run: Run, groups: list[list[Figure]], telling: dict[str, set[str]]) -> Run:
-    if not groups:
-        return run
-    figures, tasks, warnings = {}, {}, list(run.summary.get("warnings") or ())
-    for seeds in groups:
-        first, aspects = seeds[0], telling[seeds[0].name]
-        marks = [getattr(first, key) for key in _ASPECTS if key in aspects]
-        marks += [first.fingerprint[:7]] if "fingerprint" in aspects else []
-        name = f"{first.name} ({', '.join(filter(None, marks))})" if any(marks) else first.name
-        figures[f"eval/{name}"] = mean(figure.score for figure in seeds)
-        items = {"items": f"scores/{first.items}"} if first.items else {"kind": "summary"}
-        tasks[name] = {"fingerprint": first.fingerprint, "folder": first.folder, "backend": first.backend, **items}
-        warnings += filter(None, [first.caveat])
-        if len(seeds) > 1:
-            listed = ", ".join(map(str, sorted(figure.seed or 0 for figure in seeds)))
-            warnings.append(f"scores of fine-tuning are means over its seeds {listed}.")
-    summary = run.summary | figures | {"warnings": list(dict.fromkeys(warnings))}
-    return replace(run, summary=summary, later_tasks=tasks)
+            telling[name] |= {key for key in _ASPECTS if len({getattr(way, key) for way in found}) > 1}
+            if len({tuple(getattr(way, key) for key in _ASPECTS) for way in found}) < len(found):
+                telling[name].add("fingerprint")
+    return [replace(run, telling=dict(telling)) for run in runs]

@@ -1,4 +1,4 @@
-"""Means and differences over seeds, with 95% intervals from Student's t."""
+"""Means and differences over seeds with 95% intervals from Student's t, and how they are written."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import nctdtr, stdtr, stdtrit
+
+# Means and differences over seeds, with 95% intervals from Student's t.
 
 ALPHA = 0.05
 _POWER = 0.8
@@ -83,3 +85,30 @@ def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(p_values)
     scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
     return np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist()
+
+
+# How numbers are written, wherever they are shown.
+
+BETTER = {1: "higher is better", -1: "lower is better", 0: ""}
+_MOST_DECIMALS = 8
+
+
+def _decimals(metric: str) -> int:
+    in_percent = metric.startswith("eval/") or metric.endswith(("wer", "bleu", "chrf"))
+    return 2 if in_percent else 4
+
+
+def number(metric: str, value: float, signed: bool = False) -> str:
+    return f"{value:{'+' if signed else ''}.{_decimals(metric)}f}"
+
+
+def with_interval(metric: str, estimate: Estimate | None, signed: bool = False) -> str:
+    """A signed number is a difference, and keeps two digits however small it is."""
+    if estimate is None:
+        return ""
+    numbers = [number for number in (estimate.value, estimate.low, estimate.high) if number is not None]
+    decimals = _decimals(metric)
+    if signed and (largest := max(map(abs, numbers))):
+        decimals = max(decimals, min(_MOST_DECIMALS, 1 - math.floor(math.log10(largest))))
+    value, *bounds = (f"{number:{'+' if signed else ''}.{decimals}f}" for number in numbers)
+    return f"{value} [{', '.join(bounds)}]" if bounds else value

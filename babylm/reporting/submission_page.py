@@ -6,10 +6,9 @@ from dataclasses import replace
 from babylm.console import note, warn
 from babylm.evaluation.finetuning.data import GLUE
 from babylm.evaluation.submission.entry import Submission
-from babylm.evaluation.submission.official import AVERAGES, BASELINES, LEADERBOARD
+from babylm.evaluation.submission.rules import AVERAGES, BASELINES, LEADERBOARD
 from babylm.reporting import page
 from babylm.reporting.finetuning import CHOSEN_ON_SCORED, finetuning_table
-from babylm.reporting.milestone_plots import milestone_parts
 from babylm.reporting.runs import counted
 from babylm.reporting.tables import Table, show
 
@@ -41,15 +40,15 @@ def present(submission: Submission) -> None:
 def _columns(submission: Submission) -> Table:
     baselines, rows = BASELINES[submission.track], []
     for name in _COLUMNS:
-        figure = submission.figures.get(name)
-        own = f"{'* ' * bool(figure.caveat)}{figure.score:.2f}" if figure else "absent"
+        entry = submission.entries.get(name)
+        own = f"{'* ' * bool(entry.caveat)}{entry.score:.2f}" if entry else "absent"
         rows.append([name, own, *(f"{scores[name]:.2f}" if name in scores else "" for scores in baselines.values())])
     return Table(["Column", "This model", *baselines], rows, right=range(1, len(baselines) + 2))
 
 
 def _caveats(submission: Submission) -> list[str]:
-    figures = (submission.figures[name] for name in _COLUMNS if name in submission.figures)
-    return [f"* {figure.caveat}" for figure in figures if figure.caveat]
+    entries = (submission.entries[name] for name in _COLUMNS if name in submission.entries)
+    return [f"* {entry.caveat}" for entry in entries if entry.caveat]
 
 
 def _glue(submission: Submission) -> Table:
@@ -59,6 +58,8 @@ def _glue(submission: Submission) -> Table:
 
 
 def _parts(submission: Submission) -> Iterator[page.Html]:
+    from babylm.reporting.run_page import milestone_parts  # late, because matplotlib would delay a refusal
+
     yield page.paragraph(f"track={submission.track}, backend={submission.backend}. Upload {submission.file.name}.")
     if submission.warnings:
         yield page.alert(f"{counted(len(submission.warnings), 'warning')} about this entry", submission.warnings)
@@ -67,13 +68,15 @@ def _parts(submission: Submission) -> Iterator[page.Html]:
     if submission.glue.results:
         yield page.heading("Fine-tuning")
         yield page.table(_glue(submission))
-        changes = submission.glue.recipe.changes
-        yield page.paragraph(f"The official recipe{f', but for {changes}' if changes else ''}. {CHOSEN_ON_SCORED}")
+        changes = submission.glue.hyperparameters.changes
+        yield page.paragraph(
+            f"The official hyperparameters{f', but for {changes}' if changes else ''}. {CHOSEN_ON_SCORED}"
+        )
     if parts := {name: score for name, score in submission.scores.items() if name.startswith("reading/")}:
         yield page.heading("Reading times")
         yield page.table(Table(["Measure", "Score"], [[name, f"{score:.2f}"] for name, score in parts.items()], (1,)))
     if submission.aoa:
         yield page.heading("Age of acquisition")
         yield page.paragraph(f"{submission.aoa.remark}.")
-    stages = ((stage, submission.milestone_figures(stage)) for stage in submission.milestones)
-    yield from milestone_parts([replace(f, milestone=stage) for stage, figures in stages for f in figures.values()])
+    stages = ((stage, submission.milestone_entries(stage)) for stage in submission.milestones)
+    yield from milestone_parts([replace(f, milestone=stage) for stage, entries in stages for f in entries.values()])

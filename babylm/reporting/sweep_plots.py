@@ -1,4 +1,4 @@
-"""Which figures a sweep gets for each metric."""
+"""Which plots a sweep gets for each metric."""
 
 import re
 from collections import defaultdict
@@ -7,44 +7,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from babylm.reporting import paper_plots, statistics
+from babylm.reporting import plots, statistics
 from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import Comparison, Result
-from babylm.reporting.paper_plots import Drawn, Line
+from babylm.reporting.plots import Line, Plot
 from babylm.reporting.runs import Run
 
 _MOST_POINTS = 100
 
 
-class Plot(NamedTuple):
+class MetricPlot(NamedTuple):
     metric: str
     # Of its files, without the suffix.
     name: str
     caption: str
-    drawn: Drawn
+    drawn: Plot
 
 
-def sweep_figures(comparison: Comparison) -> list[Plot]:
-    plots: dict[str, Plot] = {}
+def sweep_plots(comparison: Comparison) -> list[MetricPlot]:
+    found: dict[str, MetricPlot] = {}
     for metric in comparison.by_metric:
         for kind, caption, drawn in _of_metric(comparison, metric):
             name = re.sub(r"[^A-Za-z0-9_]+", "-", f"{metric[:80]} {kind[:80]}")
             # Some file systems ignore case, and metrics may differ only in what a file's name leaves out.
-            name += f"-{len(plots)}" * (name.lower() in plots)
-            plots[name.lower()] = Plot(metric, name, caption, drawn)
-    return list(plots.values())
+            name += f"-{len(found)}" * (name.lower() in found)
+            found[name.lower()] = MetricPlot(metric, name, caption, drawn)
+    return list(found.values())
 
 
-def _of_metric(comparison: Comparison, metric: str) -> Iterator[tuple[str, str, Drawn]]:
+def _of_metric(comparison: Comparison, metric: str) -> Iterator[tuple[str, str, Plot]]:
     """A shared axis is a comparison too, so only the settings that may be compared get onto it."""
     shown = {comparison.settings.index(result.setting): result for result in comparison.comparable(metric)}
     if len(shown) < min(2, len(comparison.settings)):
         return
     means = {i: (r.setting.short_label, r.mean, list(r.by_seed.values())) for i, r in shown.items() if r.mean}
-    yield "means", "Mean, 95% interval and seeds", paper_plots.intervals(means, metric)
+    yield "means", "Mean, 95% interval and seeds", plots.intervals(means, metric)
     if gaps := {i: (r.setting.short_label, r.difference.estimate, ()) for i, r in shown.items() if r.difference}:
         axis = f"{metric}, less that of {comparison.baseline.short_label}"
-        yield "difference", "Difference from the baseline", paper_plots.intervals(gaps, axis, zero_line=True)
+        yield "difference", "Difference from the baseline", plots.intervals(gaps, axis, zero_line=True)
 
     logged = {i: [run for run in r.setting.runs if len(run.curves.get(metric, ())) > 1] for i, r in shown.items()}
     if every := [run for runs in logged.values() for run in runs]:
@@ -53,7 +53,7 @@ def _of_metric(comparison: Comparison, metric: str) -> Iterator[tuple[str, str, 
             Line(i, shown[i].setting.short_label, _band(runs, metric, by_words)) for i, runs in logged.items() if runs
         ]
         caption = "Mean and 95% interval over seeds during training"
-        yield "curve", caption, paper_plots.bands(lines, "words seen" if by_words else "step", metric)
+        yield "curve", caption, plots.bands(lines, "words seen" if by_words else "step", metric)
 
     for key in dict.fromkeys(key for result in shown.values() for key in result.setting.values):
         if drawn := _against(key, list(shown.values())):
@@ -65,7 +65,7 @@ def _band(runs: Sequence[Run], metric: str, by_words: bool) -> dict[float, stati
     curves = []
     for run in runs:
         steps = sorted(run.curves[metric])
-        # The untrained model's figure would flatten the rest.
+        # The untrained model's plot would flatten the rest.
         steps = steps[1:] if steps[0] == 0 and len(steps) > 3 else steps
         xs = [run.curves["words_seen"][step] for step in steps] if by_words else steps
         curves.append((np.array(xs, float), np.array([run.curves[metric][step] for step in steps])))
@@ -75,7 +75,7 @@ def _band(runs: Sequence[Run], metric: str, by_words: bool) -> dict[float, stati
     return {float(grid[part].mean()): statistics.mean(values[:, part].mean(axis=1)) for part in parts}
 
 
-def _against(key: str, results: Sequence[Result]) -> Drawn | None:
+def _against(key: str, results: Sequence[Result]) -> Plot | None:
     """A line for each combination of the other keys, if `key` is a number that varies within one."""
     groups: dict[str, dict[float, statistics.Estimate]] = defaultdict(dict)
     for result in results:
@@ -88,4 +88,4 @@ def _against(key: str, results: Sequence[Result]) -> Drawn | None:
     metric, only_one = results[0].metric, len(groups) == 1
     lines = [Line(i, "" if only_one else label, dict(sorted(groups[label].items()))) for i, label in enumerate(groups)]
     points, sign = [(x, each.value) for line in lines for x, each in line.points.items()], direction(metric)
-    return paper_plots.against_number(lines, max(points, key=lambda xy: sign * xy[1]) if sign else None, key, metric)
+    return plots.against_number(lines, max(points, key=lambda xy: sign * xy[1]) if sign else None, key, metric)

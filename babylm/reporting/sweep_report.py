@@ -15,9 +15,9 @@ from babylm.reporting.items import ItemComparison, compare_items
 from babylm.reporting.paper_table import PaperTable, find_scored_models, paper_table
 from babylm.reporting.runs import counted, find_runs, is_run_folder
 from babylm.reporting.settings import Defaults, with_names
-from babylm.reporting.sweep_plots import Plot, sweep_figures
+from babylm.reporting.statistics import number, with_interval
+from babylm.reporting.sweep_plots import MetricPlot, sweep_plots
 from babylm.reporting.tables import Table, as_latex, as_markdown, markdown_text, show
-from babylm.reporting.wording import number, with_interval
 from babylm.training.run_folder import Upgrade
 
 _KINDS = ("md", "csv", "tex")
@@ -70,7 +70,7 @@ def write_sweep_report(
         runs, left_out, baseline, order, defaults, lambda found: with_names(found, names or {}, others)
     )
     paper = paper_table(comparison, scored, names if isinstance(names, Mapping) else {}, metrics)
-    first_lines, plots = list(headlines(comparison, paper.metrics if metrics else ())), sweep_figures(comparison)
+    first_lines, plots = list(headlines(comparison, paper.metrics if metrics else ())), sweep_plots(comparison)
     items, item_warnings = compare_items(comparison)
     comparison = replace(comparison, warnings=[*comparison.warnings, *item_warnings])
     title = f"Comparison of {', '.join(folder.resolve().name for folder in folders)}"
@@ -101,8 +101,8 @@ def write_sweep_report(
             write_text(draft / name, content)
         (draft / "figures").mkdir()
         for plot in plots:
-            for kind, drawn in plot.drawn._asdict().items():
-                (draft / "figures" / f"{plot.name}.{kind}").write_bytes(drawn)
+            for kind in ("svg", "pdf"):
+                (draft / "figures" / f"{plot.name}.{kind}").write_bytes(getattr(plot.drawn, kind))
     _print_report(comparison, items, paper, first_lines)
     beside = [*list(files)[1:], *["figures/"] * bool(plots)]
     note(one_line(f"Wrote {output_dir / 'report.html'}, and beside it {', '.join(beside)}."))
@@ -110,7 +110,7 @@ def write_sweep_report(
 
 
 def _is_from_an_earlier_release(file: Path) -> bool:
-    """Those kept no manifest, only a list of their figures."""
+    """Those kept no manifest, only a list of their metrics."""
     if not file.is_file():
         return False
     if file.parent.name == "figures" and (index := file.with_name(".written")).exists():
@@ -189,7 +189,7 @@ def _standing(comparison: Comparison, result: Result) -> str:
     if result.distinguishable:
         return "That is more than the noise between seeds."
     if result.verdict == "identical":
-        return "Their figures are identical."
+        return "Their metrics are identical."
     if result.seeds < FEWEST_SEEDS or result.difference.estimate.p is None:
         return f"Whether that is noise takes at least {max(FEWEST_SEEDS, result.seeds + 1)} seeds to tell."
     baseline = comparison.by_metric[result.metric][0]
@@ -209,7 +209,7 @@ def sweep_page(
     comparison: Comparison,
     headlines: Sequence[str],
     paper: PaperTable,
-    plots: Sequence[Plot],
+    plots: Sequence[MetricPlot],
     items: Sequence[ItemComparison],
 ) -> Iterator[page.Html]:
     yield page.paragraph(sweep_tables.overview(comparison))

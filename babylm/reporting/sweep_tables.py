@@ -6,9 +6,8 @@ from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import Comparison, Result
 from babylm.reporting.items import ItemComparison, Tally
 from babylm.reporting.runs import counted
-from babylm.reporting.statistics import Estimate
+from babylm.reporting.statistics import BETTER, Estimate, with_interval
 from babylm.reporting.tables import Table
-from babylm.reporting.wording import BETTER, with_interval
 from babylm.spreadsheets import as_csv
 
 ITEMS_NOTE = (

@@ -67,8 +67,6 @@ class Dataset:
         return digest.hexdigest()
 
 
-# Which examples each update holds: a function of the seed and the step, whatever the number of devices.
-
 Kind = Literal["speech", "text"]
 
 

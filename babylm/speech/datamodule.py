@@ -80,9 +80,6 @@ class TextNoise:
         return np.where(chosen & (ids != BOS) & (ids != EOS), self.token, ids)
 
 
-# Turns the planned update of a step into this rank's tensors.
-
-
 class StepBatches(NamedTuple):
     batches: list[Batch]
     weights: list[float]  # 0 for a stand-in, which keeps a rank without rows in step with the others

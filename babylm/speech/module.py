@@ -71,10 +71,8 @@ class JointLoss:
         return F.cross_entropy(logits, targets[targets != PAD], reduction="none", label_smoothing=self.label_smoothing)
 
 
-# The LightningModule of joint speech and text training.
-
 _GREEDY = Decoding(beam=1)
-FIGURES = ("valid/loss", "valid/wer", "valid/bleu", "valid/chrf")
+METRICS = ("valid/loss", "valid/wer", "valid/bleu", "valid/chrf")
 
 
 def validation_batches(data: SpeechData) -> list[tuple[int, list[int]]]:
@@ -107,8 +105,8 @@ class SpeechModule(StepModule):
         batch, scale = micro_batch
         return Share(scale * self._joint_loss(self.translator.model, batch, self.global_step))
 
-    def step_figures(self) -> dict[str, float]:
-        return super().step_figures() | {"train/speech_share": self._speech_share}
+    def step_metrics(self) -> dict[str, float]:
+        return super().step_metrics() | {"train/speech_share": self._speech_share}
 
     def guessing(self) -> dict[str, Guessing]:
         # The head is the embedding, so a new model is sure of its input token, and far worse than guessing.
@@ -129,7 +127,7 @@ class SpeechModule(StepModule):
             "warnings": [f"left out: {number:,} ({reason})" for reason, number in left_out.items()],
         }
 
-    def validation_figures(self, measured: list[tuple[float, int, list[str], list[str]]]) -> dict[str, float]:
+    def validation_metrics(self, measured: list[tuple[float, int, list[str], list[str]]]) -> dict[str, float]:
         """From speech alone: the plain cross-entropy per token, and the scores of greedy decoding."""
         losses, counts, hypotheses, references = zip(*measured, strict=True)
         scores = score([*chain(*hypotheses)], [*chain(*references)])

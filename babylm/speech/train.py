@@ -25,7 +25,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
     from babylm.config.speech import build_data_and_module
     from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
     from babylm.reporting.conclusion import finish
-    from babylm.speech.module import FIGURES
+    from babylm.speech.module import METRICS
     from babylm.training.fitting import fit, opened
     from babylm.training.placement import must_start_ranks
 
@@ -36,7 +36,7 @@ def train(config: DictConfig, callbacks: Sequence["Callback"] = (), loggers: Seq
                 lambda was: changed_data(was, "data_fingerprint", build_data_and_module(settings)[1].fingerprint),
             )
 
-        users = build_callbacks(settings, callbacks, FIGURES if settings["data"]["valid"] else ())
+        users = build_callbacks(settings, callbacks, METRICS if settings["data"]["valid"] else ())
         # Text leaves the speech layers idle, and speech without transcripts the text layers.
         trainer = build_trainer(settings, folder, users, build_loggers(settings, loggers), has_unused_parameters=True)
 

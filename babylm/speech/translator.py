@@ -98,8 +98,6 @@ def beam_search(
     return results
 
 
-# A trained model with its vocabularies: decodes speech and text, and is stored as a run's `model/`.
-
 _FORMAT_VERSION = 1
 _CONFIG = "speech_config.json"
 

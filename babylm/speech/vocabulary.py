@@ -44,8 +44,6 @@ def join_symbols(symbols: list[str], pieces: bool) -> str:
     return " ".join(symbols).replace("@@ ", "").removesuffix("@@")
 
 
-# One side's symbols, and the way from text to them and back.
-
 Splitting = Literal["bpe", "sentencepiece", "words"]
 _SPLITTER_FILES = {"bpe": "tokenizer.json", "sentencepiece": "sentencepiece.model"}
 

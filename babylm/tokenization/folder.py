@@ -1,5 +1,7 @@
 """A tokenizer's folder in the cache, written and read without transformers, whose import takes seconds."""
 
+import hashlib
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,15 +86,21 @@ def read_parts(folder: Path) -> tuple[Tokenizer, Segmenter | None]:
 
 def tokenizer_fingerprint(folder: Path) -> str:
     """Equal for folders that encode alike, whatever text and settings they came from."""
-    files = [folder / "tokenizer.json", folder / SEGMENTER_FILE]
-    return fingerprint([file_digest(file) for file in files if file.exists()])
-
-
-# Turns BPE dropout off. It skips merges at random, with no seed, so that no figure could be repeated.
+    digests = [file_digest(folder / "tokenizer.json")]
+    if (folder / SEGMENTER_FILE).exists():
+        content = (folder / SEGMENTER_FILE).read_bytes()
+        # Runs know their tokenizer by this, and a lexicon without whole words is the same in format 1.
+        if "words" not in json.loads(content)["lexicon"]:
+            content = content.replace(b'"format_version": 2', b'"format_version": 1', 1)
+        digests.append(hashlib.sha256(content).hexdigest())
+    return fingerprint(digests)
 
 
 def turn_dropout_off(tokenizer: Any) -> float | None:
-    """Change a tokenizer of transformers in place, and return the dropout that it had."""
+    """Change a tokenizer of transformers in place, and return the dropout that it had.
+
+    BPE dropout skips merges at random, with no seed, so that no score could be repeated.
+    """
     model: Any = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
     if dropout := getattr(model, "dropout", None):
         _say(dropout)

@@ -10,13 +10,12 @@ from babylm.console import caution, note, warn
 from babylm.errors import require
 from babylm.files import read_json, write_json
 from babylm.hub import loaded_commit
-from babylm.tokenization.bpe import MIN_VOCAB_SIZE, SPECIAL_TOKENS, train_bpe
+from babylm.tokenization.bpe import MIN_VOCAB_SIZE, SPECIAL_TOKENS, TRAINERS, train_bpe
 from babylm.tokenization.folder import FOLDER_VERSION, write_commit, write_tokenizer
 from babylm.tokenization.morfessor_model import read_morfessor_model, train_morfessor
 from babylm.tokenization.pretrained import adapt, identify
 from babylm.tokenization.segmentations import read_segmentations
 from babylm.tokenization.segmenter import Lexicon, Segmenter, find_cores
-from babylm.tokenization.subwords import TRAINERS
 from babylm.tokenization.word_counts import TrainingText, by_frequency
 
 _MAX_VOCAB_SIZE = 1 << 20

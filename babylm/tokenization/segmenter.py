@@ -149,7 +149,7 @@ class Segmenter:
         names = ("boundary", "letters", "min_word_len", "min_morph_len")
         settings = {name: getattr(self, name) for name in names}
         lexicon = {key: value for key, value in asdict(self.lexicon).items() if key != "words" or value}
-        content = {"format_version": _FORMAT_VERSION if self.lexicon.words else 1, **settings, "lexicon": lexicon}
+        content = {"format_version": _FORMAT_VERSION, **settings, "lexicon": lexicon}
         Path(path).write_text(json.dumps(content, ensure_ascii=False) + "\n", encoding="utf-8")
 
     def cuts(self, text: str) -> list[int]:

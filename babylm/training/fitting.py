@@ -84,7 +84,7 @@ def fit(
     if trainer.is_global_zero and (rows := folder.read_metrics()):
         for sentence in doubts(rows, module.guessing()):
             caution(sentence)
-    (metrics,) = [found for found in trainer.callbacks if isinstance(found, MetricsCallback)]  # type: ignore[attr-defined]
+    metrics = MetricsCallback.of(trainer)
     return {
         "steps": trainer.global_step,
         **{name: value for name, value in metrics.latest.items() if name != "step"},
@@ -97,22 +97,11 @@ def fit(
     }
 
 
-def log_final(trainer: lightning.Trainer, folder: RunFolder, figures: dict[str, float]) -> None:
-    """Add figures that were measured after `fit` to the row of the last step."""
-    if trainer.is_global_zero:
-        *earlier, last = folder.read_metrics() or [{"step": trainer.global_step}]
-        folder.rewrite_metrics([*earlier, last | figures])
-        for logger in trainer.loggers:
-            logger.log_metrics({axis: last[axis] for axis in {"words_seen"} & last.keys()} | figures, last["step"])
-            logger.finalize("success")
-
-
-# Which code made a run.
-
 _LIBRARIES = ("torch", "lightning", "transformers", "tokenizers", "morfessor", "hydra-core", "numpy")
 
 
 def provenance() -> dict[str, Any]:
+    """Which code made a run."""
     versions = {"babylm": babylm.__version__, "python": platform.python_version()}
     return {
         "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},

@@ -1,4 +1,4 @@
-"""Tells when a run's figures are finite, but its model is of no use."""
+"""Tells when a run's metrics are finite, but its model is of no use."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ class Guessing(NamedTuple):
 
 
 def doubts(rows: Sequence[Mapping[str, Any]], guessing: Mapping[str, Guessing]) -> Iterator[str]:
-    """At most one sentence on the logged `rows`. `guessing` has the run's main figure first."""
+    """At most one sentence on the logged `rows`. `guessing` has the run's main metric first."""
     last, advice = rows[-1], "Try a lower optimizer.lr."
     judged = [(name, last[name], *guesses) for name, guesses in guessing.items() if name in last]
     for name, value, uniform, _, holds_from in judged:

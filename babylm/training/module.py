@@ -19,10 +19,10 @@ from babylm.training.health import Guessing
 from babylm.training.settings import Interval, Optimization
 from babylm.training.step import Share, StepResult, TrainStep
 
-# Measures the time of training alone.
-
 
 class Stopwatch:
+    """Measures the time of training alone."""
+
     def __init__(self) -> None:
         self.start(0.0)
         self._last = (-1.0, 0)
@@ -48,9 +48,6 @@ class Stopwatch:
         """How fast `count` has grown since the last call, by the second."""
         (seconds, before), self._last = self._last, (self.seconds, count)
         return (count - before) / (self._last[0] - seconds)
-
-
-# The base of every LightningModule here: one Lightning batch is one optimizer step, and a run is one epoch.
 
 
 class _HookedStep(TrainStep):
@@ -85,8 +82,8 @@ class StepModule(lightning.LightningModule):
         self.model, self.optimization, self.total_steps = model, optimization, total_steps
         self.stopwatch = Stopwatch()
         self.counters = {"tokens": 0}
-        # Of the current step, until the metrics callback takes them.
-        self.figures: dict[str, float] = {}
+        # The metrics of the current step, until MetricsCallback hands them to the loggers.
+        self.row: dict[str, float] = {}
         self._loss, self._loss_so_far = torch.tensor(torch.finfo().max), torch.zeros(())
         self._validating = ExitStack()
         # Tensors, so that a step need not wait for the device. A subclass sets the first.
@@ -104,34 +101,35 @@ class StepModule(lightning.LightningModule):
         """What `validation_figures` needs to know of one validation batch."""
         raise NotImplementedError
 
-    def validation_figures(self, measured: list[Any]) -> dict[str, float]:
+    def validation_metrics(self, measured: list[Any]) -> dict[str, float]:
         """From the measurements of all ranks."""
         raise NotImplementedError
 
     def facts(self) -> dict[str, Any]:
-        """What a summary says of the run besides its figures, with at least `data_fingerprint`."""
+        """What a summary says of the run besides its metrics, with at least `data_fingerprint`."""
         raise NotImplementedError
 
     def guessing(self) -> dict[str, Guessing]:
         """What the losses would be without learning, the main one first."""
         return {}
 
-    def step_figures(self) -> dict[str, float]:
+    def step_metrics(self) -> dict[str, float]:
         """Called on every rank, at logged steps only: it may wait for the device."""
         return {"train/lr": self._learning_rate, "train/tokens_per_s": self.stopwatch.speed(self.counters["tokens"])}
 
     def trained(self) -> nn.Module:
         return self.model
 
-    def record(self, figures: dict[str, float]) -> None:
-        """Log figures that all ranks agree on.
+    def record(self, metrics: dict[str, float]) -> None:
+        """The one way to log a metric. All ranks call it, with the same values.
 
-        Loggers get them from the metrics callback, as one row a step. Lightning's own route would skip the last
-        step, repeat a figure that a step does not have, and round counts to float32.
+        `self.log` is told only for the sake of monitors such as EarlyStopping. On its way to the loggers it would skip
+        the last step, repeat a metric that a step does not have, and round counts to float32.
         """
-        self.figures |= figures
-        floats = {name: float(value) for name, value in figures.items()}
-        self.log_dict(floats, logger=False, sync_dist=not self.trainer.training)
+        self.row |= metrics
+        if not self.trainer.state.finished:
+            floats = {name: float(value) for name, value in metrics.items()}
+            self.log_dict(floats, logger=False, sync_dist=not self.trainer.training)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = self.optimization.optimizer.build(self.trained())
@@ -175,11 +173,11 @@ class StepModule(lightning.LightningModule):
         validates = self.optimization.validation.is_due(*progress)
         # A fixed val_check_interval would miss the last step.
         trainer.val_check_batch = 1 if validates else math.inf
-        if validates or self.figures or trainer.should_stop or Interval(trainer.log_every_n_steps).is_due(*progress):
+        if validates or self.row or trainer.should_stop or Interval(trainer.log_every_n_steps).is_due(*progress):
             self.check_health()
-            self.figures = ({"train/loss": float(self._loss)} if self.has_targets else {}) | self.figures
+            self.row = ({"train/loss": float(self._loss)} if self.has_targets else {}) | self.row
             self.record({name: count for name, count in self.counters.items() if name != "tokens"})
-            self.record(self.step_figures())
+            self.record(self.step_metrics())
         self._set_learning_rates()
 
     def on_validation_epoch_start(self) -> None:
@@ -196,7 +194,7 @@ class StepModule(lightning.LightningModule):
         self._validating.close()
         # Lightning's sanity check is the validation of the untrained model, if it reads every batch.
         if not self.trainer.sanity_checking or self.trainer.num_sanity_val_steps == math.inf:
-            self.record(self.validation_figures([part for rank in gather_from_ranks(self._measured) for part in rank]))
+            self.record(self.validation_metrics([part for rank in gather_from_ranks(self._measured) for part in rank]))
 
     def _seed_dropout(self, step: int) -> None:
         seed = derive_seed(self.optimization.seed, "dropout", step, self.global_rank)
@@ -229,11 +227,18 @@ class StepModule(lightning.LightningModule):
         self.counters = dict(checkpoint["counters"])
         self.trainer.should_stop = checkpoint.get("should_stop", False)
         self.steps_without_targets = torch.tensor(checkpoint.get("steps_without_targets", 0))
-        # The place in the loop follows from the step, whichever hook the checkpoint was saved in.
-        step, loop = checkpoint["global_step"], checkpoint["loops"]["fit_loop"]
-        done = dict.fromkeys(("ready", "started", "processed", "completed"), step)
-        loop["epoch_loop.batch_progress"] = {"total": done, "current": done, "is_last_batch": False}
-        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
+        place_loop_at_step(checkpoint)
+
+
+def place_loop_at_step(checkpoint: dict[str, Any]) -> None:
+    """Make Lightning's loop continue after the checkpoint's step, whichever hook it was saved in.
+
+    Lightning has no public way to do so, and this is the only code that writes its private loop state.
+    """
+    step, loop = checkpoint["global_step"], checkpoint["loops"]["fit_loop"]
+    done = dict.fromkeys(("ready", "started", "processed", "completed"), step)
+    loop["epoch_loop.batch_progress"] = {"total": done, "current": done, "is_last_batch": False}
+    loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
 
 
 def gather_from_ranks(value: Any) -> list[Any]:

@@ -21,8 +21,7 @@ from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
 from babylm.models.base import Architecture, LanguageModel, isolating
 from babylm.models.cpu import has_bfloat16
-from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, shift_left
-from babylm.objectives.building import build_model
+from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, build_model, shift_left
 from babylm.objectives.prediction import head_and_loss
 from babylm.objectives.shapes import arranged, padded
 from babylm.objectives.validation import of_language, validators
@@ -151,7 +150,7 @@ class PretrainingModule(StepModule):
         self._examples = self.objective.examples(self._step(batch, self.masker, self._rate, self.optimization.seed))
         self.counters["tokens"] += batch.real_tokens
         self.counters["words_seen"] += batch.words
-        self._data_figures = batch.figures or {}
+        self._data_metrics = batch.metrics or {}
         # Every rank has the whole step, so it knows the counts without asking the others.
         counts = self._examples.counts()
         self.has_targets, counts = counts[0] > 0, counts.clamp(min=1)
@@ -199,26 +198,26 @@ class PretrainingModule(StepModule):
         self.average.update(self.global_step)
         return loss
 
-    def step_figures(self) -> dict[str, float]:
-        figures, examples = super().step_figures() | dict(self._data_figures), self._examples
+    def step_metrics(self) -> dict[str, float]:
+        metrics, examples = super().step_metrics() | dict(self._data_metrics), self._examples
         if self.has_targets:
-            figures |= {
+            metrics |= {
                 f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self.last_step.terms.items()
             }
         if self.objective.uses_masking:
-            figures["mask/target"] = self._rate
+            metrics["mask/target"] = self._rate
         if examples.was_masked is not None and examples.maskable is not None and examples.maskable.any():
-            figures["mask/realised"] = float(examples.was_masked.sum() / examples.maskable.sum())
+            metrics["mask/realised"] = float(examples.was_masked.sum() / examples.maskable.sum())
         if masker := self.adaptive_masker:
-            figures |= {"amlm/updates": masker.updates, "amlm/spread": float(masker.table.max() / masker.table.min())}
-        return figures
+            metrics |= {"amlm/updates": masker.updates, "amlm/spread": float(masker.table.max() / masker.table.min())}
+        return metrics
 
     def on_validation_epoch_start(self) -> None:
         super().on_validation_epoch_start()
         self._validating.enter_context(self.average.applied())
 
     def measure(self, batch: Batch) -> list[tuple[str, float, float]]:
-        """Each figure's summed loss, and what to divide it by."""
+        """Each metric's summed loss, and what to divide it by."""
         measured = []
         for objective, names, part in self._validators:
             # The same masks for every strategy and every seed.
@@ -235,7 +234,7 @@ class PretrainingModule(StepModule):
             measured += [(of_language(name, batch.language), total, count) for name, total, count in found if name]
         return measured
 
-    def validation_figures(self, measured: list[list[tuple[str, float, float]]]) -> dict[str, float]:
+    def validation_metrics(self, measured: list[list[tuple[str, float, float]]]) -> dict[str, float]:
         sums: dict[str, tuple[float, float]] = {}
         for name, total, count in (entry for batch in measured for entry in batch):
             before = sums.get(name, (0.0, 0.0))

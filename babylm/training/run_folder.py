@@ -63,7 +63,7 @@ def decisive(config: dict[str, Any]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Result:
-    """What `train` returns. The summary is summary.json, or of an unfinished run its latest figures."""
+    """What `train` returns. The summary is summary.json, or of an unfinished run its latest metrics."""
 
     run_dir: Path
     summary: dict[str, Any]
@@ -122,7 +122,7 @@ class RunFolder:
         ]
         advice = "Go back to them, or choose another run_dir."
         if not self.is_finished:
-            # A recipe may have changed under the same command.
+            # An experiment may have changed under the same command.
             stored = f"--config-dir {shlex.quote(str(self.path))} --config-name config"
             advice += f" To continue it as it began, give only: {stored} {as_argument('run_dir', self.path)}"
         _require_free(not changes, f"{self.path} holds a run with other settings ({'; '.join(changes)}). {advice}")
@@ -211,8 +211,8 @@ class RunFolder:
         write_json(self.summary, {"format_version": _FORMAT_VERSION, **summary})
 
 
-def of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
+def of_known_format(content: dict[str, Any], path: Path, newest: int = _FORMAT_VERSION) -> dict[str, Any]:
     version = content.get("format_version")
-    if isinstance(version, int | float) and version > _FORMAT_VERSION:
+    if isinstance(version, int | float) and version > newest:
         raise NewerFormatError(f"{path} has format {version}, from a newer babylm. Upgrade babylm to read it.")
     return content

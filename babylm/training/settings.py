@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from babylm.errors import require
 from babylm.training.optimizers.recipe import OptimizerRecipe
 
-# The learning rate as a function of the step.
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,12 @@ class Schedule:
     With the shape "flat" the rate stays at its peak instead, and the cool-down goes from there to `final_ratio`.
     """
 
-    warmup: float = 0.016
-    cooldown: float = 0.016
-    final_ratio: float = 0.1
-    shape: Literal["cosine", "flat"] | None = None
+    warmup: Share = 0.016
+    cooldown: Share = 0.016
+    final_ratio: Share = 0.1
+    shape: Literal["cosine", "flat"] = "cosine"
 
     def __post_init__(self) -> None:
-        for name in ("warmup", "cooldown", "final_ratio"):
-            value = getattr(self, name)
-            require(0 <= value <= 1, f"schedule.{name}={value}: it is a share, between 0 and 1.")
         require(self.warmup + self.cooldown <= 1, "schedule.warmup and schedule.cooldown add up to over 1.")
 
     def factor(self, step: int, total_steps: int) -> float:
@@ -42,9 +39,6 @@ class Schedule:
             return self.final_ratio * (total_steps - step) / cooldown
         progress = (step - warmup) / max(1, total_steps - warmup - cooldown)
         return self.final_ratio + (1 - self.final_ratio) * (1 + math.cos(math.pi * progress)) / 2
-
-
-# The settings that every kind of run has.
 
 
 @dataclass(frozen=True)

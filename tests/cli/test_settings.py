@@ -74,3 +74,9 @@ def test_prepare_refuses_what_does_not_shape_the_data(lab):
 @pytest.mark.parametrize("key, more", [("distill.teachers", []), ("curriculum.model_path", ["curriculum=model"])])
 def test_a_check_does_not_pass_with_a_model_that_does_not_exist(lab, key, more):
     lab.call("check=true", *more, f"{key}=/no/such/place").refused(key, "does not exist")
+
+
+def test_help_explains_each_key_with_its_comment(tmp_path):
+    shown = call("babylm.train", "--help", "masking=amlm", cwd=tmp_path).succeeded().stdout.splitlines()
+    assert "  alpha: 0.5  # the weight of the objective's own loss; the teachers' has the rest" in shown
+    assert "  amlm_lambda: 0.2  # 0 is standard masking, 1 follows the model alone" in shown

@@ -46,7 +46,7 @@ def test_at_46_875_percent_draws_come_from_the_easiest_share_and_reach_its_edge(
     data, edge = lab.data(*numbered, *BY_GRADE, f"curriculum.pacing={pacing}"), 1000 * (0.1 + 0.9 * grown)
     assert 0.98 * edge - 1 <= max(drawn(data, 150)) < edge and min(drawn(data, 150)) < 0.02 * edge
     assert max(drawn(data, 0)) < 100 and max(drawn(data, 20)) < 101 and max(drawn(data, 280)) > 980
-    assert data.batch_at(150, STEPS).figures["data/difficulty"] == pytest.approx(edge / 2, rel=0.08)
+    assert data.batch_at(150, STEPS).metrics["data/difficulty"] == pytest.approx(edge / 2, rel=0.08)
 
 
 def test_the_controls_keep_the_pacing_and_change_only_the_ranks(lab, numbered):

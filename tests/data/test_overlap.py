@@ -1,7 +1,7 @@
 import pytest
 
 from babylm.corpus.sources import CorpusSettings, load_corpus
-from babylm.data.preview import find_verbatim
+from babylm.data.overview import find_verbatim
 from babylm.tokenization import blocks
 from tests.tokenization.sample import write_lines
 

@@ -6,6 +6,8 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, PreTrainedTokenizerFast
 
+from babylm import evaluate as command
+from babylm import load_config
 from babylm.evaluation.tasks import load_tasks
 from babylm.models import modeling_gpt_bert
 from babylm.models.heads import GPT_BERT, KIND_OF_BACKEND, model_class
@@ -121,3 +123,9 @@ def plain_scores(model, tokenizer, backend, tasks):
 
 def flat_scores(evaluation):
     return [score for result in evaluation.results for item in result.log_probs for score in item]
+
+
+def run_evaluation(model_path, eval_data=None, **keys):
+    config = load_config("evaluate")
+    config.update({"model_path": model_path, "eval_data": eval_data, **keys})
+    return command.evaluate(config)

@@ -11,8 +11,7 @@ from babylm.corpus.sources import CorpusSettings, load_corpus
 from babylm.data.preparation import prepare
 from babylm.errors import UserError
 from babylm.evaluate import evaluate
-from babylm.evaluation.candidates import encode_items
-from babylm.evaluation.job import run_evaluation
+from babylm.evaluation.batches import encode_items
 from babylm.evaluation.loading import load_scored_model, locate
 from babylm.hf.load import load_model
 from babylm.hf.save import blueprint, write_export
@@ -27,6 +26,7 @@ from tests.evaluation.support import (
     flat_scores,
     load,
     plain_scores,
+    run_evaluation,
     save,
     small_model,
     write_all_tasks,

@@ -12,7 +12,7 @@ from babylm import load_config
 from babylm.corpus.reading import ReadOptions
 from babylm.errors import UserError
 from babylm.evaluation.finetuning.data import OwnTable, find_files, read_task
-from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.finetuning.settings import Hyperparameters
 from babylm.evaluation.finetuning.tuning import Classifier, batches, fine_tune, majority_score, score, split_batch
 from babylm.evaluation.loading import load_body, locate
 from babylm.finetune import finetune
@@ -22,7 +22,7 @@ from tests.evaluation.made_up import glue_rows, write_glue, write_table
 from tests.evaluation.support import byte_tokenizer, save, small_model, write_rows
 
 CPU = torch.device("cpu")
-QUICK = Recipe(epochs=2, batch_size=8, lr=3e-3)
+QUICK = Hyperparameters(epochs=2, batch_size=8, lr=3e-3)
 
 
 def task_in(folder, name):
@@ -58,11 +58,14 @@ def test_without_dropout_it_follows_a_plain_loop(root, lab, tmp_path, source, tr
         path = lab.whole(tmp_path, f"model={source}", "trainer.max_steps=2").run_dir / "model"
     else:
         path = save(tmp_path, small_model(source, "mlm" if "bert" in source else "causal"))
-    task, recipe = task_in(root / "glue", "mnli"), replace(QUICK, epochs=4, head_dropout=0, model_dropout=False)
-    found = fine_tune(locate(str(path)), task, recipe, CPU, batch_tokens=60)
+    task, hyperparameters = (
+        task_in(root / "glue", "mnli"),
+        replace(QUICK, epochs=4, head_dropout=0, model_dropout=False),
+    )
+    found = fine_tune(locate(str(path)), task, hyperparameters, CPU, batch_tokens=60)
 
     body, tokenizer = load_body(locate(str(path)))
-    probed = Classifier(body, 3, 1, recipe)
+    probed = Classifier(body, 3, 1, hyperparameters)
     probed.find_trimming(list(range(5, 40)), 512)
     assert probed.trimming == trimming
     body = body if "tiny" in source else AutoModel.from_pretrained(path)
@@ -103,8 +106,10 @@ def test_with_absolute_positions_a_prediction_depends_on_its_batch(root):
 
 def test_the_config_holds_the_official_recipe(root):
     config = load_config("finetune")
-    assert {name: config[name] for name in asdict(Recipe())} == asdict(Recipe()) | {"betas": [0.9, 0.999]}
-    sizes = {name: Recipe().for_task(task_in(root / "glue", name)) for name in ("boolq", "wsc", "qqp")}
+    assert {name: config[name] for name in asdict(Hyperparameters())} == asdict(Hyperparameters()) | {
+        "betas": [0.9, 0.999]
+    }
+    sizes = {name: Hyperparameters().for_task(task_in(root / "glue", name)) for name in ("boolq", "wsc", "qqp")}
     assert [(each["batch_size"], each["epochs"]) for each in sizes.values()] == [(16, 10), (32, 30), (32, 10)]
 
 

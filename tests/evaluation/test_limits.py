@@ -3,10 +3,9 @@ import os
 import pytest
 
 from babylm.errors import UserError
-from babylm.evaluation.job import run_evaluation
 from babylm.evaluation.scoring import evaluate
 from babylm.models.heads import GPT_BERT
-from tests.evaluation.support import byte_tokenizer, load, small_model, write_pairs
+from tests.evaluation.support import byte_tokenizer, load, run_evaluation, small_model, write_pairs
 
 
 def test_long_items_are_refused_together_until_the_limit_is_raised(tmp_path):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from babylm.evaluation.loading import load_scored_model, locate
-from babylm.evaluation.measuring import measure
-from babylm.evaluation.scoring import evaluate
+from babylm.evaluation.scorer import Scorer
+from babylm.evaluation.scoring import evaluate, score_task
 from babylm.evaluation.suite import load_suite
 from babylm.models.cpu import tune_cpu
 from tests.evaluation.support import flat_scores, load
@@ -62,9 +62,8 @@ def test_distilgpt2_gets_the_official_reading_values_on_every_fortieth_word(real
     file = real_data / "eval/official_scores/distilgpt2.causal.reading.jsonl"
     rows = [json.loads(line) for line in file.read_text().splitlines()][::40]
     (task,) = load_suite(real_data / "eval/reading", real_data)
-    found = measure(
-        subjects("distilbert/distilgpt2"), replace(task, words=task.words[::40], previous=task.previous[::40])
-    )
+    scorer = Scorer(**vars(subjects("distilbert/distilgpt2")))
+    found = score_task(scorer, replace(task, words=task.words[::40], previous=task.previous[::40]))
     for name in ("pred", "prev_pred"):
         ours, official = np.array(found[name], dtype=float), np.array([row[name] for row in rows], dtype=float)
         np.testing.assert_allclose(ours, official, rtol=0, atol=0.001)

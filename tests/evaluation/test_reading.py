@@ -8,16 +8,15 @@ import torch
 from scipy.stats import linregress
 
 from babylm.errors import UserError
-from babylm.evaluation.job import run_evaluation
-from babylm.evaluation.loading import LoadedModel
-from babylm.evaluation.measuring import measure
 from babylm.evaluation.reading import ReadingResult, Word
+from babylm.evaluation.scorer import Scorer
+from babylm.evaluation.scoring import score_task
 from babylm.evaluation.suite import load_suite
 from babylm.evaluation.surprisal import Surprisals
 from babylm.models.heads import GPT_BERT
 from benchmarks.plain_human import reading_surprisal
 from tests.evaluation.made_up import SENTENCES, reading_rows, write_table
-from tests.evaluation.support import byte_tokenizer, save, small_model, token_scores, write_pairs
+from tests.evaluation.support import byte_tokenizer, run_evaluation, save, small_model, token_scores, write_pairs
 
 
 def suite(path):
@@ -35,7 +34,7 @@ def read_csv(path):
 def test_reading_gives_what_a_loop_over_the_pieces_of_each_word_gives(tmp_path, model_type, backend):
     (task,) = suite(write_table(tmp_path / "reading_data.csv", rows := reading_rows()))
     model, tokenizer = small_model(model_type, backend), byte_tokenizer()
-    found = measure(LoadedModel(model, tokenizer, backend), task)
+    found = score_task(Scorer(model, tokenizer, backend), task)
     for index in (0, 1, 5, 6, 7):
         row = rows[index]
         assert found["pred"][index] == pytest.approx(
@@ -81,7 +80,7 @@ def test_the_surprisals_of_a_lines_words_add_up_to_that_of_the_line(tmp_path, st
 
 
 def test_a_masked_model_sees_nothing_of_what_follows_a_word():
-    surprisals = Surprisals(LoadedModel(small_model("bert", "mlm"), byte_tokenizer(), "mlm"))
+    surprisals = Surprisals(Scorer(small_model("bert", "mlm"), byte_tokenizer(), "mlm"))
     same, other_end, other_start = surprisals.in_text(
         [Word(text, 2, 5) for text in ("a cat ran", "a cat is", "b cat ran")]
     )
@@ -90,7 +89,7 @@ def test_a_masked_model_sees_nothing_of_what_follows_a_word():
 
 def test_a_text_longer_than_the_context_is_read_through_a_window(capsys):
     model, text = small_model("gpt2", "causal", n_positions=17), "abcdefghijklmnopqrstuvwx y"
-    (found,) = Surprisals(LoadedModel(model, byte_tokenizer(), "causal")).in_text([Word(text, 25, 26)])
+    (found,) = Surprisals(Scorer(model, byte_tokenizer(), "causal")).in_text([Word(text, 25, 26)])
     assert found == pytest.approx(-sum(token_scores(model, byte_tokenizer(), "causal", text[16:], " y")), abs=1e-3)
     assert "longer than the model's 16 tokens" in capsys.readouterr().err
 

@@ -191,7 +191,7 @@ def test_ranks_divide_the_items_and_all_get_the_whole_result(tmp_path):
     futures, shares = on_ranks(3, _CAUSAL, tasks)
     expected = plain_scores(_CAUSAL, TOKENIZER, "causal", tasks)
     assert all(flat_scores(future.result()) == pytest.approx(expected, abs=1e-3) for future in futures)
-    assert [len(share[0]) for share in shares] == [8, 4, 0]
+    assert [sum(map(bool, share[0])) for share in shares] == [8, 4, 0]
 
 
 def test_a_mistake_that_one_rank_finds_stops_them_all(tmp_path):

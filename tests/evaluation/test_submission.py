@@ -14,8 +14,8 @@ from babylm import load_config
 from babylm.errors import UserError
 from babylm.evaluate import evaluate
 from babylm.evaluation.finetuning.data import GLUE
-from babylm.evaluation.record import Figure
-from babylm.evaluation.submission import entry, official, sets
+from babylm.evaluation.score_store import Score
+from babylm.evaluation.submission import entry, rules, sets
 from babylm.evaluation.submission.entry import with_means
 from babylm.evaluation.submission.rules import breaches, choose_track
 from babylm.report import report
@@ -168,7 +168,7 @@ def test_the_scores_are_those_that_a_server_would_take_from_the_file(submitted, 
 def test_the_averages_are_those_of_a_published_entry_and_name_what_they_lack():
     published = {"blimp": 67.20, "supplement": 56.01, "ewok": 56.07, "entity_tracking": 28.45, "comps": 53.57}
     published |= {"global_piqa": 39.67, "glue": 69.79, "reading": 5.42}
-    means = with_means({name: Figure(name, score, name, name) for name, score in published.items()})
+    means = with_means({name: Score(name, score, name, name) for name, score in published.items()})
     found = [means[name].score for name in ("nlp_average", "human_average", "overall")]
     assert found == pytest.approx([52.97, 2.71, 41.80], abs=0.005)
     assert "aoa" not in means and "lacks aoa" in means["overall"].caveat and not means["nlp_average"].caveat
@@ -200,7 +200,7 @@ def test_the_runs_page_plots_each_task_against_the_words_seen(submitted):
 
 def test_a_sweep_gets_a_verdict_on_overall(submitted, tmp_path, monkeypatch):
     # Drawing some seventy figures is not what this is about.
-    monkeypatch.setattr("babylm.reporting.sweep_report.sweep_figures", lambda comparison: [])
+    monkeypatch.setattr("babylm.reporting.sweep_report.sweep_plots", lambda comparison: [])
     for lr, gain in [(0.01, 0), (0.02, 5)]:
         for seed, noise in enumerate([0.0, 0.3, -0.2]):
             run = shutil.copytree(
@@ -249,9 +249,9 @@ def foreign(tmp_path, data):
 
 
 def test_an_absent_set_is_named_and_gets_no_score_and_a_short_one_stays_out_of_the_file(foreign, tmp_path, monkeypatch):
-    whole = {"blimp_filtered": official.SETS["blimp_filtered"]._replace(subtasks=2, rows=8)}
+    whole = {"blimp_filtered": rules.SETS["blimp_filtered"]._replace(subtasks=2, rows=8)}
     for module in (sets, entry):
-        monkeypatch.setattr(module, "SETS", official.SETS | whole)
+        monkeypatch.setattr(module, "SETS", rules.SETS | whole)
     monkeypatch.setitem(GLUE, "rte", GLUE["rte"]._replace(valid_rows=10))
     output = call("babylm.submit", *foreign, cwd=tmp_path).succeeded().output
     assert "lacks ewok_filtered: accept the terms at huggingface.co/datasets/ewok-core" in output
@@ -329,7 +329,7 @@ def test_a_run_is_held_to_strict_small_unless_it_set_out_for_strict():
     assert choose_track(None, {"choices": {"data": "demo"}}, ["chck_200M"]) == "strict_small"
     assert choose_track(None, {"choices": {"data": "strict"}}, []) == choose_track(None, {}, ["chck_200M"]) == "strict"
     assert choose_track("strict-small", {}, ["chck_200M"]) == "strict_small"
-    assert [len(track.milestones) for track in official.TRACKS.values()] == [19, 28, 28]
+    assert [len(track.milestones) for track in rules.TRACKS.values()] == [19, 28, 28]
 
 
 def test_the_real_sets_have_the_counts_that_are_held_for_official(real_data, tmp_path):

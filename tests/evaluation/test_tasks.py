@@ -185,7 +185,7 @@ def test_the_official_sets_are_downloaded_once_and_without_the_rest(tmp_path, mo
 
 
 def test_reading_tasks_does_not_import_torch():
-    check = "import sys, babylm.evaluation.job; sys.exit('torch' in sys.modules)"
+    check = "import sys, babylm.commands.evaluate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
@@ -210,7 +210,6 @@ def test_the_blanks_of_merged_uid_cells_are_named(write, tmp_path):
     getattr(pd.DataFrame({"uid": [1, None, None], "sentence_good": "a", "sentence_bad": "b"}), write)(file)
     with pytest.raises(UserError, match=f"line {first}: UID is blank.*merged.*line {first + 1}"):
         load(file)
-    assert [item.subtask for item in load(file, rules=1)[0].items] == ["1.0", "x", "x"]
 
 
 def test_the_blanks_of_merged_terms_get_a_warning(tmp_path, capsys):

@@ -45,16 +45,16 @@ def test_pairs_surprisals_and_teaching_do_not_depend_on_untrained_positions(lab,
     (tmp_path / "story.txt").write_text(story)
     pairs = write_pairs(tmp_path / "pairs.jsonl", [(story, story[::-1])])
 
-    def figures(folder):
+    def entries(folder):
         given = [f"model_path={gpt2}", f"eval_data={pairs}", f"surprisal={tmp_path / 'story.txt'}"]
         scored = evaluate(load_config("evaluate", [*given, f"output_dir={folder}"])).results[0].log_probs[0]
         words = [float(row["surprisal"]) for row in csv.DictReader((folder / "surprisal.csv").open())]
         taught = ["objective=clm", "data.max_seq_len=48", f"distill.teachers={gpt2}", "trainer.max_steps=1"]
         return scored, words, lab.fit(folder / "student", *taught)[1][0]["train/teacher_kl"]
 
-    before = figures(tmp_path / "before")
+    before = entries(tmp_path / "before")
     scramble_untrained_positions(gpt2)
-    assert figures(tmp_path / "after") == before
+    assert entries(tmp_path / "after") == before
     # Each token is scored once, with much the same context.
     assert before[0][0] == pytest.approx(-sum(before[1]), rel=0.01)
 

@@ -54,7 +54,7 @@ def test_text_that_another_model_trained_on_gives_no_validation_figure(lab, text
     key = "distill.teachers" if way == "teacher" else "init_from"
     held_out = ["data.train=a.txt", "data.valid=null", "data.valid_share=0.15"]
     result, summary = child(lab, texts, tmp_path / "run", f"{key}={other}", *held_out)
-    assert "no validation figure" in result.succeeded().stderr
+    assert "no validation metric" in result.succeeded().stderr
     assert BITS not in summary and not column(read_metrics(tmp_path / "run"), BITS)
 
 
@@ -67,7 +67,7 @@ def test_a_grandchild_validates_on_the_sources_that_no_earlier_stage_has_seen(la
     )
     assert mixed[BITS] == alone[BITS] and "was trained on" not in clean.output
     watched = child(lab, texts, tmp_path / "watched", *stage, "data.valid=a.txt", f"optimized_metric={BITS}")[0]
-    watched.refused("not a figure of this run")
+    watched.refused("not a metric of this run")
 
 
 def test_a_teachers_further_words_are_not_the_students(lab, elders, tmp_path, monkeypatch):

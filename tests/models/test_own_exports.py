@@ -132,12 +132,12 @@ def test_a_loaded_network_has_its_ties_and_only_the_heads_that_it_gives(tmp_path
         load_model(tmp_path, "masked")
 
 
-def test_only_an_export_with_own_code_needs_the_newer_format(tmp_path, prepared):
-    for option, version in [("tiny", 1), ("lstm.Lstm", 2)]:
+def test_every_export_is_written_in_the_present_format(tmp_path, prepared):
+    for option in ("tiny", "lstm.Lstm"):
         model, plan = planned(prepared, option)
         write_export(tmp_path, plan, model.pretrained.state_dict(), {})
         stored = json.loads((tmp_path / "config.json").read_text())["babylm_format_version"]
-        assert plan["format_version"] == stored == version and json.loads(json.dumps(plan)) == plan
+        assert plan["format_version"] == stored == 2 and json.loads(json.dumps(plan)) == plan
 
 
 def patch_a_block(model):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from babylm.errors import UserError
-from babylm.evaluation.scorer import context_length
+from babylm.evaluation.passes import context_length
 from babylm.models.base import BIDIRECTIONAL, CAUSAL
 from babylm.models.inputs import Inputs
 from babylm.models.plain import Plain

@@ -102,7 +102,7 @@ def test_terms_are_logged_by_name_and_do_not_depend_on_micro_batches(lab, tmp_pa
     [
         (lambda _, scored: {"mean": scored.cross_entropy.mean()}, "one loss for each position"),
         (lambda _, scored: scored.cross_entropy, "by name"),
-        (lambda _, scored: {"loss": scored.cross_entropy}, "another figure"),
+        (lambda _, scored: {"loss": scored.cross_entropy}, "another metric"),
     ],
 )
 def test_terms_that_would_give_a_wrong_figure_are_refused(lab, tmp_path, monkeypatch, terms, words):

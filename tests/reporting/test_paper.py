@@ -13,11 +13,11 @@ from babylm import load_config
 from babylm.errors import UserError
 from babylm.evaluate import evaluate
 from babylm.report import report
-from babylm.reporting import paper_plots, statistics
+from babylm.reporting import plots, statistics
 from babylm.reporting.comparability import obstacle
 from babylm.reporting.comparison import compare
 from babylm.reporting.paper_table import paper_table
-from babylm.reporting.sweep_plots import sweep_figures
+from babylm.reporting.sweep_plots import sweep_plots
 from babylm.reporting.sweep_report import headlines
 from babylm.reporting.tables import Table, as_latex
 from tests.evaluation.support import PAIRS, save, small_model, write_all_tasks
@@ -113,15 +113,15 @@ def test_curves_have_bands_over_seeds_and_a_swept_number_has_its_best_marked(tmp
     scores = {0.001: [50, 51, 52], 0.01: AFTER, 0.1: BEFORE}
     runs = [run for rate, own in scores.items() for run in seeds(own, {"optimizer.lr": rate})]
     monkeypatch.chdir(made.save(tmp_path, *runs))
-    asked, bands = [], paper_plots.bands
-    monkeypatch.setattr(paper_plots, "bands", lambda lines, *labels: asked.extend(lines) or bands(lines, *labels))
-    plots = {plot.name: plot.drawn.svg for plot in sweep_figures(compare(runs))}
-    texts = [text.text for text in ElementTree.fromstring(plots["eval-demo-by-optimizer-lr"]).findall(".//{*}text")]
+    asked, bands = [], plots.bands
+    monkeypatch.setattr(plots, "bands", lambda lines, *labels: asked.extend(lines) or bands(lines, *labels))
+    drawn = {plot.name: plot.drawn.svg for plot in sweep_plots(compare(runs))}
+    texts = [text.text for text in ElementTree.fromstring(drawn["eval-demo-by-optimizer-lr"]).findall(".//{*}text")]
     assert {"best mean, at 0.01", "optimizer.lr", "0.001", "0.1"} <= set(texts)
     end = asked[1].points[2000]
     assert (end.low, end.high) == pytest.approx(stats.ttest_1samp(AFTER, 0).confidence_interval())
     # In grey, the dashes tell three curves apart.
-    assert len(set(re.findall(rb"stroke-dasharray: [\d.,]+", plots["eval-demo-curve"]))) == 2
+    assert len(set(re.findall(rb"stroke-dasharray: [\d.,]+", drawn["eval-demo-curve"]))) == 2
 
 
 def test_the_headline_gives_the_effect_and_as_many_seeds_as_find_it_four_times_in_five():

@@ -10,8 +10,8 @@ from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.masking.whole_word import WholeWordMasker
 from babylm.objectives.base import Step
+from babylm.tokenization.bpe import train_unigram
 from babylm.tokenization.segmentations import agreement, read_segmentations
-from babylm.tokenization.subwords import train_unigram
 from tests.commands import call
 
 ODD = "The <mask-like> café\tsold 42 猫s, didn't it?"

@@ -92,7 +92,7 @@ class Watch(TorchFunctionMode, lightning.Callback):
 
 @pytest.mark.parametrize("recipe", ["strict_small", "speedrun"])
 def test_an_unlogged_step_waits_for_the_device_once_and_rotary_needs_no_mask(lab, tmp_path, monkeypatch, recipe):
-    monkeypatch.setattr("babylm.models.rotary.writes_attention_out", lambda tensor: False)
+    monkeypatch.setattr("babylm.models.fast_ops.writes_attention_out", lambda tensor: False)
     watch, settings = Watch(), [f"experiment={recipe}", "data.seq_len_schedule=[]", "trainer.max_steps=5", *QUIET]
     with torch.compiler.set_stance("force_eager"):
         lab.fit(tmp_path, *settings, "trainer.log_every_n_steps=3", "trainer.compile=true", callbacks=[watch])

@@ -71,7 +71,7 @@ class TapeRecorder:
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """The CPU's own dropout draws with numpy, and its attention is not the one that a GPU runs."""
-    for module in ("rotary", "fast_ops", "modeling_gpt_bert"):
+    for module in ("fast_ops", "modeling_gpt_bert"):
         monkeypatch.setattr(f"babylm.models.{module}.eager_on_cpu", lambda tensor: False)
     with torch.compiler.set_stance("force_eager"):
         yield

@@ -3,10 +3,13 @@ import shutil
 import signal
 import time
 
+import lightning
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from babylm.training.module import place_loop_at_step
+from babylm.trees import flatten
 from tests.lab import column, read_last, read_metrics, slow_but, two_ranks, without_speed
 
 STEPS = 40
@@ -196,3 +199,13 @@ def test_a_second_job_cannot_enter_a_running_ones_folder(lab, tmp_path):
     first.wait(timeout=0)
     second.refused("another job is running")
     assert not (tmp_path / "error.txt").exists()
+
+
+def test_the_loop_state_that_resuming_rewrites_is_that_of_lightning_2_6(lab, tmp_path):
+    """`place_loop_at_step` writes private keys. Under another version, read Lightning's fit loop before adding it."""
+    assert lightning.__version__.startswith("2.6.")
+    lab.whole(tmp_path, "trainer.max_steps=2")
+    checkpoint = read_last(tmp_path)
+    before = flatten(checkpoint["loops"]).keys()
+    place_loop_at_step(checkpoint)
+    assert flatten(checkpoint["loops"]).keys() == before

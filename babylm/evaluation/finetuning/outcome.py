@@ -6,8 +6,8 @@ from typing import Any
 
 from babylm.cache import fingerprint
 from babylm.evaluation.finetuning.data import GLUE, Classification
-from babylm.evaluation.finetuning.settings import Recipe
-from babylm.evaluation.record import Figure
+from babylm.evaluation.finetuning.settings import Hyperparameters
+from babylm.evaluation.score_store import Score
 from babylm.files import write_json, write_text
 from babylm.spreadsheets import as_csv
 
@@ -16,7 +16,7 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class FineTuning:
-    recipe: Recipe
+    hyperparameters: Hyperparameters
     # Each task, with what `fine_tune` gave.
     results: list[tuple[Classification, dict[str, Any]]]
     # Where the finetune command wrote it.
@@ -25,21 +25,21 @@ class FineTuning:
     @property
     def scores(self) -> dict[str, float]:
         """Percent by task, and `glue` if all seven are there."""
-        return {figure.name: figure.score for figure in self.figures}
+        return {entry.name: entry.score for entry in self.entries}
 
     @property
-    def figures(self) -> list[Figure]:
-        recipe = self.recipe
-        own: dict[str, Any] = {"seed": recipe.seed, "settings": recipe.changes}
-        figures = [
-            Figure(task.name, result["score"], self._measure(task), task.folder, caveat=task.departure or "", **own)
+    def entries(self) -> list[Score]:
+        hyperparameters = self.hyperparameters
+        own: dict[str, Any] = {"seed": hyperparameters.seed, "settings": hyperparameters.changes}
+        entries = [
+            Score(task.name, result["score"], self._measure(task), task.folder, caveat=task.departure or "", **own)
             for task, result in self.results
         ]
-        glue = [figure for figure, (task, _) in zip(figures, self.results, strict=True) if task.official]
+        glue = [entry for entry, (task, _) in zip(entries, self.results, strict=True) if task.official]
         if len(glue) == len(GLUE):
             mean, measure = sum(f.score for f in glue) / len(glue), fingerprint(sorted(f.fingerprint for f in glue))
-            figures.append(Figure("glue", mean, measure, glue[0].folder, **own))
-        return figures
+            entries.append(Score("glue", mean, measure, glue[0].folder, **own))
+        return entries
 
     @property
     def details(self) -> dict[str, dict[str, Any]]:
@@ -72,10 +72,12 @@ class FineTuning:
                 cells = ([*texts, *(task.classes[x] if task.classes else x for x in pair)] for texts, *pair in rows)
                 write_text(folder / f"{task.name}.predictions.csv", as_csv(header, cells))
         about = {"format_version": _FORMAT_VERSION, "model": model_name, "revision": revision, "warnings": warnings}
-        write_json(folder / "details.json", about | {"recipe": asdict(self.recipe), "tasks": self.details})
+        write_json(folder / "details.json", about | {"recipe": asdict(self.hyperparameters), "tasks": self.details})
         write_json(folder / "scores.json", self.scores)
 
     def _measure(self, task: Classification) -> str:
         return fingerprint(
-            task.fingerprint, self.recipe.for_task(task) | {"seed": None}, *["last epoch"] * task.takes_last_epoch
+            task.fingerprint,
+            self.hyperparameters.for_task(task) | {"seed": None},
+            *["last epoch"] * task.takes_last_epoch,
         )

@@ -13,7 +13,7 @@ _Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     seed: NonNegativeInt = 42
     # None stands for each task's own.
     epochs: PositiveInt | None = None
@@ -54,5 +54,5 @@ class Recipe:
     @property
     def changes(self) -> str:
         """The settings that are not the official ones, the seed aside."""
-        usual = asdict(Recipe(seed=self.seed))
+        usual = asdict(Hyperparameters(seed=self.seed))
         return " ".join(f"{name}={value}" for name, value in asdict(self).items() if value != usual[name])

@@ -15,9 +15,9 @@ from torch.nn import functional as F
 from babylm.console import caution, duration, note, progress_bar
 from babylm.errors import require
 from babylm.evaluation.finetuning.data import Classification, Metric, Split
-from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.finetuning.settings import Hyperparameters
 from babylm.evaluation.loading import Location, load_body
-from babylm.evaluation.scorer import context_length
+from babylm.evaluation.passes import context_length
 from babylm.models.base import is_altered
 from babylm.models.heads import GPT_BERT, PLAIN
 from babylm.seeds import generator
@@ -63,7 +63,7 @@ def majority_score(task: Classification) -> float:
 def fine_tune(
     location: Location,
     task: Classification,
-    recipe: Recipe,
+    hyperparameters: Hyperparameters,
     device: torch.device,
     *,
     trust_remote_code: bool = False,
@@ -72,12 +72,12 @@ def fine_tune(
     """The chosen epoch's score and predictions, and each epoch's mean loss and validation score."""
     body, tokenizer = load_body(location, trust_remote_code=trust_remote_code)
     turn_dropout_off(tokenizer)
-    limit = min(recipe.max_length, context_length(body) or recipe.max_length)
+    limit = min(hyperparameters.max_length, context_length(body) or hyperparameters.max_length)
     splits = (task.train, task.valid, task.test)
-    train, valid, test = _encoded(tokenizer, body, task.name, splits, limit, recipe.max_length)
+    train, valid, test = _encoded(tokenizer, body, task.name, splits, limit, hyperparameters.max_length)
     pad_id = next((i for i in (tokenizer.pad_token_id, tokenizer.eos_token_id) if i is not None), 0)
-    torch.manual_seed(recipe.seed)
-    model = Classifier(body, len(task.classes) or 1, pad_id, recipe).to(device)
+    torch.manual_seed(hyperparameters.seed)
+    model = Classifier(body, len(task.classes) or 1, pad_id, hyperparameters).to(device)
     model.find_trimming(max(train, key=len), limit)
     pass_cost, most_tokens = _CPU_PASS if device.type == "cpu" else _GPU_PASS
 
@@ -104,17 +104,22 @@ def fine_tune(
         # Where padding has no effect, any rows may share a pass.
         order = sorted(range(len(rows)), key=lambda index: len(rows[index]) if model.trimming == "yes" else 0)
         found: dict[int, Any] = {}
-        for start in range(0, len(rows), recipe.valid_batch_size):
-            members = order[start : start + recipe.valid_batch_size]
+        for start in range(0, len(rows), hyperparameters.valid_batch_size):
+            members = order[start : start + hyperparameters.valid_batch_size]
             for group, logits in passes([rows[index] for index in members]):
                 answers = logits.argmax(dim=1) if task.classes else mean + spread * logits[:, 0]
                 found |= dict(zip((members[index] for index in group), answers.tolist(), strict=True))
         return [found[index] for index in range(len(rows))]
 
-    epochs, size = (recipe.for_task(task)[name] for name in ("epochs", "batch_size"))
+    epochs, size = (hyperparameters.for_task(task)[name] for name in ("epochs", "batch_size"))
     per_epoch = len(train) // size
     optimizer = torch.optim.AdamW(
-        model.parameters(), recipe.lr, recipe.betas, recipe.eps, recipe.weight_decay, fused=True
+        model.parameters(),
+        hyperparameters.lr,
+        hyperparameters.betas,
+        hyperparameters.eps,
+        hyperparameters.weight_decay,
+        fused=True,
     )
     history: dict[str, list[float]] = {"losses": [], "valid_scores": []}
     best: dict[str, Any] = {}
@@ -123,9 +128,11 @@ def fine_tune(
         model.train()
         total = torch.zeros((), device=device)
         with progress_bar() as bar:
-            steps = bar.track(batches(len(train), size, recipe.seed, epoch), description=f"Fine-tuning on {task.name}")
+            steps = bar.track(
+                batches(len(train), size, hyperparameters.seed, epoch), description=f"Fine-tuning on {task.name}"
+            )
             for step, batch in enumerate(steps, epoch * per_epoch):
-                optimizer.param_groups[0]["lr"] = recipe.lr * recipe.factor(step, epochs * per_epoch)
+                optimizer.param_groups[0]["lr"] = hyperparameters.lr * hyperparameters.factor(step, epochs * per_epoch)
                 for group, logits in passes([train[index] for index in batch]):
                     loss = summed_loss(logits, labels[batch][group].to(device)) / size
                     loss.backward()
@@ -141,8 +148,8 @@ def fine_tune(
         history["losses"].append(mean_loss)
         history["valid_scores"].append(reached)
         left = duration((time.monotonic() - start) / (epoch + 1) * (epochs - epoch - 1))
-        figures = f"loss {mean_loss:.3f}, {task.metric} {reached:.2f}"
-        note(f"{task.name}, epoch {epoch + 1} of {epochs}: {figures}" + f"; {left} more" * (epoch + 1 < epochs))
+        entries = f"loss {mean_loss:.3f}, {task.metric} {reached:.2f}"
+        note(f"{task.name}, epoch {epoch + 1} of {epochs}: {entries}" + f"; {left} more" * (epoch + 1 < epochs))
     final = {"score": score(task.metric, best["predictions"], task.scored.labels), "majority": majority_score(task)}
     return final | history | best
 
@@ -186,23 +193,23 @@ _MOST_HEAD_WIDTH_ON_LOGITS = 512
 
 
 class Classifier(nn.Module):
-    def __init__(self, body: Any, classes: int, pad_id: int, recipe: Recipe) -> None:
+    def __init__(self, body: Any, classes: int, pad_id: int, hyperparameters: Hyperparameters) -> None:
         super().__init__()
-        self.body, self._pad_id, self._recipe = body, pad_id, recipe
+        self.body, self._pad_id, self._hyperparameters = body, pad_id, hyperparameters
         self.trimming: Trimming = "no"
         width = inputs = body.config.get_text_config().hidden_size
         if width is None:
             caution("this network has no part named head, and so no hidden state: its logits are classified instead.")
             inputs, width = body.config.vocab_size, min(body.config.vocab_size, _MOST_HEAD_WIDTH_ON_LOGITS)
-        norm = partial(nn.LayerNorm, eps=recipe.head_norm_eps, elementwise_affine=False)
+        norm = partial(nn.LayerNorm, eps=hyperparameters.head_norm_eps, elementwise_affine=False)
         self.head = nn.Sequential(
             *(norm(inputs), nn.Linear(inputs, width), nn.GELU(), norm(width)),
-            *(nn.Dropout(recipe.head_dropout), nn.Linear(width, classes)),
+            *(nn.Dropout(hyperparameters.head_dropout), nn.Linear(width, classes)),
         )
 
     def train(self, mode: bool = True) -> "Classifier":
         super().train(mode)
-        self.body.train(mode and self._recipe.model_dropout)
+        self.body.train(mode and self._hyperparameters.model_dropout)
         return self
 
     def forward(self, rows: Sequence[Row], batch_width: int) -> Tensor:
@@ -211,7 +218,7 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def find_trimming(self, sample: Row, limit: int) -> None:
-        """With absolute positions, padding on the left moves the tokens, and the official recipe keeps that."""
+        """With absolute positions, padding on the left moves the tokens, and the challenge keeps that."""
         if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self.modules()):
             return
         self.eval()
@@ -229,7 +236,7 @@ class Classifier(nn.Module):
                 return
 
     def _pooled(self, rows: Sequence[Row], batch_width: int, trimming: Trimming) -> Tensor:
-        device, on_left = next(self.head.parameters()).device, self._recipe.padding_side == "left"
+        device, on_left = next(self.head.parameters()).device, self._hyperparameters.padding_side == "left"
         width = batch_width if trimming == "no" else max(map(len, rows))
         gaps = [[self._pad_id] * (width - len(row)) for row in rows]
         ids = torch.tensor([[*gap, *row] if on_left else [*row, *gap] for row, gap in zip(rows, gaps, strict=True)])
@@ -240,10 +247,10 @@ class Classifier(nn.Module):
         if trimming == "with positions":
             inputs["position_ids"] = (places + (batch_width - width) * on_left).expand_as(ids)
         inputs = {name: value.to(device, non_blocking=True) for name, value in inputs.items()}
-        if self._recipe.pooling == "mean":
+        if self._hyperparameters.pooling == "mean":
             states = self._states(inputs, None).unflatten(0, ids.shape)
             return (states * inputs["attention_mask"][..., None]).sum(dim=1) / lengths.to(device)[:, None]
-        read = first if self._recipe.pooling == "first" else first + lengths - 1
+        read = first if self._hyperparameters.pooling == "first" else first + lengths - 1
         return self._states(inputs, (torch.arange(len(rows)) * width + read).to(device, non_blocking=True))
 
     def _states(self, inputs: dict[str, Tensor], positions: Tensor | None) -> Tensor:

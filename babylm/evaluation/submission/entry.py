@@ -1,4 +1,4 @@
-"""A model's results on the challenge's sets: its figures, and the files made of them."""
+"""A model's results on the challenge's sets: its scores, and the files made of them."""
 
 import json
 from collections import defaultdict
@@ -14,9 +14,9 @@ from babylm.evaluation.finetuning.data import GLUE
 from babylm.evaluation.finetuning.outcome import FineTuning
 from babylm.evaluation.loading import Location
 from babylm.evaluation.reading import ReadingResult
-from babylm.evaluation.record import Figure
 from babylm.evaluation.results import TaskResult, candidate_texts, chosen_texts, predictions, write_predictions
-from babylm.evaluation.submission.official import AVERAGES, FAST_SETS, FULL_SETS, SETS, TRACKS
+from babylm.evaluation.score_store import Score
+from babylm.evaluation.submission.rules import AVERAGES, FAST_SETS, FULL_SETS, SETS, TRACKS
 from babylm.files import write_json, write_text
 
 # The leaderboard's nine columns and three averages.
@@ -24,9 +24,9 @@ from babylm.files import write_json, write_text
 PIQA = ("global_piqa_parallel", "global_piqa_nonparallel")
 
 
-def with_means(figures: Mapping[str, Figure]) -> dict[str, Figure]:
-    """`figures` and the means that they allow. As on the leaderboard, a missing part counts as 0; a caveat says so."""
-    found = dict(figures)
+def with_means(entries: Mapping[str, Score]) -> dict[str, Score]:
+    """`scores` and the means that they allow. As on the leaderboard, a missing part counts as 0; a caveat says so."""
+    found = dict(entries)
     means: dict[str, Sequence[str]] = {"global_piqa": PIQA, "glue": tuple(GLUE), **AVERAGES}
     for name, wanted in means.items():
         if not (parts := [found[part] for part in wanted if part in found]):
@@ -48,8 +48,6 @@ def with_means(figures: Mapping[str, Figure]) -> dict[str, Figure]:
         )
     return found
 
-
-# A model's results on the challenge's sets: its figures, and the files made of them.
 
 _FORMAT_VERSION = 1
 # By the official name of the set's folder.
@@ -78,32 +76,32 @@ class Submission:
         return self.folder / f"all_full_preds_and_fast_scores_{self.backend}.json"
 
     @cached_property
-    def figures(self) -> dict[str, Figure]:
+    def entries(self) -> dict[str, Score]:
         """Of the final model. What was not measured has no entry."""
-        found = self._figures(self.final | ({"aoa": self.aoa} if self.aoa else {}))
-        return with_means(found | {figure.name: figure for figure in self.glue.figures})
+        found = self._entries(self.final | ({"aoa": self.aoa} if self.aoa else {}))
+        return with_means(found | {entry.name: entry for entry in self.glue.entries})
 
     @property
     def scores(self) -> dict[str, float]:
-        return {name: figure.score for name, figure in self.figures.items()}
+        return {name: entry.score for name, entry in self.entries.items()}
 
-    def milestone_figures(self, name: str) -> dict[str, Figure]:
-        figures = with_means(self._figures(self.milestones[name]))
+    def milestone_entries(self, name: str) -> dict[str, Score]:
+        entries = with_means(self._entries(self.milestones[name]))
         return {
-            key: replace(figure, backend=self.milestone_backends[name])
-            for key, figure in figures.items()
+            key: replace(entry, backend=self.milestone_backends[name])
+            for key, entry in entries.items()
             if key not in (*AVERAGES, *PIQA)
         }
 
-    def _figures(self, results: dict[str, Any]) -> dict[str, Figure]:
-        figures: dict[str, Figure] = {}
+    def _entries(self, results: dict[str, Any]) -> dict[str, Score]:
+        entries: dict[str, Score] = {}
         for name, result in results.items():
             own = name if name in PIQA else SETS[name].column
             scores = {own: result.overall.score} if isinstance(result, TaskResult) else result.scores
             task, caveat = result.task, f"{self.short[name]}." if name in self.short else ""
-            figure = Figure(own, 0, task.fingerprint, task.folder, self.backend, caveat=caveat)
-            figures |= {key: replace(figure, name=key, score=score) for key, score in scores.items()}
-        return figures
+            entry = Score(own, 0, task.fingerprint, task.folder, self.backend, caveat=caveat)
+            entries |= {key: replace(entry, name=key, score=score) for key, score in scores.items()}
+        return entries
 
     def _is_taken(self, name: str) -> bool:
         return self.keep_short or name not in self.short
@@ -170,12 +168,12 @@ class Submission:
             "track": self.track,
             "backend": self.backend,
             "warnings": self.warnings,
-            "missing_columns": [name for name in AVERAGES["overall"] if name not in self.figures],
-            "tasks": {name: {key: getattr(figure, key) for key in fields} for name, figure in self.figures.items()},
+            "missing_columns": [name for name in AVERAGES["overall"] if name not in self.entries],
+            "tasks": {name: {key: getattr(entry, key) for key in fields} for name, entry in self.entries.items()},
             "finetuning": self.glue.details,
             "aoa": self.aoa and self.aoa.details,
             "milestones": {
-                stage: {name: figure.score for name, figure in self.milestone_figures(stage).items()}
+                stage: {name: entry.score for name, entry in self.milestone_entries(stage).items()}
                 for stage in self.milestones
             },
         }

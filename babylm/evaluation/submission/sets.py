@@ -13,7 +13,7 @@ from babylm.evaluation.download import download_glue, download_official
 from babylm.evaluation.finetuning.data import GLUE, Classification, OwnTable, find_files, read_task
 from babylm.evaluation.formats import file_stem, is_item_file
 from babylm.evaluation.reading import ReadingTask, read_table
-from babylm.evaluation.submission.official import DATA_SET, SETS
+from babylm.evaluation.submission.rules import DATA_SET, SETS
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.tasks import load_tasks, unpacking_advice
 

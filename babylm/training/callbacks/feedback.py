@@ -7,6 +7,8 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 
 from babylm.console import warn
+from babylm.data.datamodule import TextDataModule
+from babylm.training.pretraining import PretrainingModule
 from babylm.training.tracking import Tracker
 
 _LISTED_TOKENS = 20
@@ -15,7 +17,7 @@ _LISTED_TOKENS = 20
 class FeedbackCallback(lightning.Callback):
     """It does nothing for a module without an adaptive masker."""
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: PretrainingModule, *_: Any) -> None:
         if not (masker := module.adaptive_masker):
             return
         for outcome in module.last_step.outcomes:
@@ -26,11 +28,15 @@ class FeedbackCallback(lightning.Callback):
             if trainer.is_global_zero:
                 _show(trainer, masker.table.cpu(), module.data)
 
-    def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: lightning.Trainer, module: PretrainingModule, checkpoint: dict[str, Any]
+    ) -> None:
         if masker := module.adaptive_masker:
             checkpoint["masker"] = masker.state_dict() | {"tally": module.sum_over_ranks(masker.tally)}
 
-    def on_load_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: lightning.Trainer, module: PretrainingModule, checkpoint: dict[str, Any]
+    ) -> None:
         if masker := module.adaptive_masker:
             masker.load_state_dict(checkpoint["masker"])
             # The saved tally is the sum over all ranks, so only one takes it over.
@@ -38,7 +44,7 @@ class FeedbackCallback(lightning.Callback):
                 masker.tally.zero_()
 
 
-def _show(trainer: lightning.Trainer, table: torch.Tensor, data: Any) -> None:
+def _show(trainer: lightning.Trainer, table: torch.Tensor, data: TextDataModule) -> None:
     step, counts, decode = trainer.global_step, data.prepared.train.counts, data.loaded_tokenizer.decode
     seen = torch.tensor(counts).nonzero().flatten()
     ranked = seen[table[seen].argsort(descending=True, stable=True)].tolist()

@@ -8,6 +8,7 @@ import lightning
 
 from babylm.console import duration, note, progress_bar
 from babylm.training.callbacks.metrics import MetricsCallback
+from babylm.training.module import StepModule
 
 # The progress bar of training.
 
@@ -17,11 +18,11 @@ class ProgressCallback(lightning.Callback):
         self._metrics = metrics
         self._bar = progress_bar()
 
-    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: lightning.Trainer, module: StepModule) -> None:
         self._task = self._bar.add_task("Training", total=module.total_steps, completed=trainer.global_step)
         self._bar.start()
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: StepModule, *_: Any) -> None:
         loss = self._metrics.latest.get("train/loss")
         description = "Training" if loss is None else f"Training, loss {loss:.3f}"
         self._bar.update(self._task, completed=trainer.global_step, description=description)
@@ -44,7 +45,7 @@ class ForecastCallback(lightning.Callback):
     def __init__(self) -> None:
         self._ends: list[float] | None = []
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: StepModule, *_: Any) -> None:
         if self._ends is None:
             return
         self._ends.append(module.stopwatch.seconds)

@@ -2,9 +2,7 @@
 
 import math
 import signal
-import threading
 import time
-from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
@@ -14,25 +12,10 @@ import torch.distributed as distributed
 
 from babylm.console import as_argument, note
 from babylm.errors import require
+from babylm.process import STOP_SIGNALS, handle_stop_signals, precedence
+from babylm.training.module import StepModule
 from babylm.training.run_folder import RunFolder
 from babylm.training.settings import Interval
-
-# The last three are a scheduler's notice and a closed terminal, and Windows lacks them.
-_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP")
-STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-
-
-def handle_stop_signals(handler: Callable[[int, Any], None]) -> None:
-    """The command puts the earlier handlers back."""
-    for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-        under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
-        if not under_nohup:
-            signal.signal(number, handler)
-
-
-def precedence(number: int) -> tuple[bool, int]:
-    """SLURM may send SIGTERM beside its notice, but only the notice gets the job queued again."""
-    return bool(number) and signal.Signals(number).name.startswith("SIGUSR"), number
 
 
 class Pause(BaseException):
@@ -53,10 +36,10 @@ class SavingCallback(lightning.Callback):
         self._signal = 0
         self._host_group: Any = None
 
-    def setup(self, trainer: lightning.Trainer, module: Any, stage: str) -> None:
+    def setup(self, trainer: lightning.Trainer, module: StepModule, stage: str) -> None:
         self._data_fingerprint = module.facts()["data_fingerprint"]
 
-    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: lightning.Trainer, module: StepModule) -> None:
         self._first_step = trainer.global_step
         self._deadline = time.monotonic() + (math.inf if self._seconds is None else self._seconds)
         if trainer.world_size > 1:
@@ -64,7 +47,7 @@ class SavingCallback(lightning.Callback):
             self._host_group = distributed.new_group(backend="gloo")
         handle_stop_signals(self._remember)  # in place of Lightning's handler, which exits with status 0
 
-    def on_sanity_check_start(self, trainer: lightning.Trainer, module: Any) -> None:
+    def on_sanity_check_start(self, trainer: lightning.Trainer, module: StepModule) -> None:
         handle_stop_signals(self._remember)
 
     def _remember(self, number: int, _frame: Any) -> None:
@@ -72,15 +55,15 @@ class SavingCallback(lightning.Callback):
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C stops at once
 
-    def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: lightning.Trainer, module: StepModule, *_: Any) -> None:
         if trainer.global_step > self._first_step:
             due = self._interval.is_due(trainer.global_step, module.total_steps)
             self._save(trainer, module, due, time.monotonic() > self._deadline)
 
-    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+    def on_train_end(self, trainer: lightning.Trainer, module: StepModule) -> None:
         self._save(trainer, module, due=True, is_late=False)
 
-    def _save(self, trainer: lightning.Trainer, module: Any, due: bool, is_late: bool) -> None:
+    def _save(self, trainer: lightning.Trainer, module: StepModule, due: bool, is_late: bool) -> None:
         # A flag for each signal, so that all ranks hear of all.
         reasons = torch.tensor([is_late, *(self._signal == each for each in STOP_SIGNALS)], dtype=torch.int64)
         if self._host_group is not None:

@@ -54,3 +54,9 @@ def _new_folder(command: str, model_name: str, stack: ExitStack) -> OutputFolder
             if not path.exists():
                 return stack.enter_context(OutputFolder(path, command).claimed())
     raise AssertionError
+
+
+def refresh_page(model_path: str) -> None:
+    from babylm.reporting.run_page import refresh_run_page  # late, because matplotlib would delay a refusal
+
+    refresh_run_page(model_path)

@@ -1,4 +1,4 @@
-# The challenge's recipe for fine-tuning.
+# The challenge's hyperparameters for fine-tuning.
 seed: 42
 epochs: null  # 30 for wsc, otherwise 10
 batch_size: null  # 16 for boolq and multirc, otherwise 32

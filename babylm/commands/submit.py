@@ -1,74 +1,66 @@
 """The submit command's work: check the rules, compute what is missing, and write the files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveInt
+from omegaconf import DictConfig
 
 from babylm.cache import cache_root
-from babylm.console import caution, cautions, note
+from babylm.cli.ranks import start_processes
+from babylm.commands.results_folder import official_files, refresh_page
+from babylm.config.building import checked
+from babylm.config.schema import SubmitConfig
+from babylm.console import caution, cautions, keeping_cautions, note
 from babylm.devices import pick_devices
 from babylm.errors import require
 from babylm.evaluation.finetuning.outcome import FineTuning
-from babylm.evaluation.finetuning.settings import Recipe
+from babylm.evaluation.finetuning.settings import Hyperparameters
 from babylm.evaluation.history import history_of
+from babylm.evaluation.jobs import Job, Worker, acquisition_of, backends_of, run_jobs, too_few_for_aoa
 from babylm.evaluation.loading import Location, load_scored_model, locate
 from babylm.evaluation.milestones import Milestone, find_milestones, run_of
-from babylm.evaluation.output import official_files
 from babylm.evaluation.reading import ReadingResult, ReadingTask
-from babylm.evaluation.record import keep_items, record
 from babylm.evaluation.results import TaskResult, check_backend
-from babylm.evaluation.scheduling import work_through
-from babylm.evaluation.score_cache import ScoreCache
-from babylm.evaluation.series import acquisition_of, backends_of, too_few_for_aoa
+from babylm.evaluation.score_store import ScoreStore
 from babylm.evaluation.submission.entry import Results, Submission
-from babylm.evaluation.submission.official import FAST_SETS, FULL_SETS, TRACKS
-from babylm.evaluation.submission.rules import breaches, choose_track
+from babylm.evaluation.submission.rules import FAST_SETS, FULL_SETS, TRACKS, breaches, choose_track
 from babylm.evaluation.submission.sets import Sets, load_sets
 from babylm.evaluation.tasks import Task
-from babylm.evaluation.work import Bench, Piece
 from babylm.files import read_json, write_json, write_text
 from babylm.output import OutputFolder
+from babylm.reporting.submission_page import as_page, present
 
 _RESULTS, _UPLOADS = ("scores.json", "report.html", "details.json"), "all_full_preds_and_fast_scores_*.json"
 _NO_RTD = "backend=rtd gives no probabilities, so the leaderboard cannot take it. Such a model can only be fine-tuned."
 
 
-def run_submission(
-    finetune: Recipe,
-    page: Callable[[Submission], str],
-    model_path: str,
-    eval_data: str | list[str] = "babylm",
-    *,
-    backend: str | None = None,
-    track: str | None = None,
-    output_dir: str | None = None,
-    milestones: bool | str = True,
-    check: bool = False,
-    keep_short: bool = False,
-    revision: str | None = None,
-    trust_remote_code: bool = False,
-    devices: PositiveInt | str | list[int | str] = "auto",
-    batch_tokens: PositiveInt | None = None,
-    eval_encoding: str | None = None,
-    eval_revision: str | None = None,
-    cache_dir: str | None = None,
-) -> Submission | None:
-    """The arguments are the keys of conf/submit.yaml. With `check`, nothing is scored. `page` gives report.html."""
+@keeping_cautions()
+def run_submission(config: DictConfig) -> Submission | None:
+    """With `check`, nothing is scored."""
+    if submission := _submit(settings := SubmitConfig.of(config)):
+        refresh_page(settings.model_path)
+        present(submission)
+    return submission
+
+
+def _submit(config: SubmitConfig) -> Submission | None:
+    backend, finetune = config.backend, checked(Hyperparameters, config.finetune, "finetune")
     if backend is not None:
         check_backend(backend)
     require(backend != "rtd", _NO_RTD)
-    location = locate(model_path, revision)
+    location = locate(config.model_path, config.revision)
     run = run_of(location) if location.revision == "main" else None
-    config, summary = (run.read_config(), run.read_summary() if run.is_finished else {}) if run else ({}, {})
-    found = find_milestones(location, None if milestones is True else milestones) if milestones else []
+    stored, summary = (run.read_config(), run.read_summary() if run.is_finished else {}) if run else ({}, {})
+    found = (
+        find_milestones(location, None if config.milestones is True else config.milestones) if config.milestones else []
+    )
     history, names = history_of(location), [stage.name for stage in found]
-    track = choose_track(track, config, names, history)
-    note(f"Checking {model_path} for track={track}")
-    findings = list(breaches(track, config, summary, names, history))
+    track = choose_track(config.track, stored, names, history)
+    note(f"Checking {config.model_path} for track={track}")
+    findings = list(breaches(track, stored, summary, names, history))
     for finding in findings:
         caution(finding)
     require(
@@ -77,67 +69,67 @@ def run_submission(
         + ("see the warnings above." if findings else "the entry keeps to them."),
     )
     stages = [stage for stage in found if stage.name in TRACKS[track].milestones]
-    sources = [eval_data] if isinstance(eval_data, str) else eval_data
-    sets = load_sets(sources, cache_root(cache_dir), eval_encoding, eval_revision)
+    sources = [config.eval_data] if isinstance(config.eval_data, str) else config.eval_data
+    sets = load_sets(sources, cache_root(config.cache_dir), config.eval_encoding, config.eval_revision)
     for task in sets.glue:
         finetune.check(task, "finetune.")
 
-    for finding in sets.findings(keep_short):
+    for finding in sets.findings(config.keep_short):
         caution(finding)
         findings.append(finding)
     if stages and stages[-1].name != TRACKS[track].milestones[-1]:
         caution(f"the milestones end at {stages[-1].name}. The rules allow that if training ended before the next.")
     if "aoa" in sets.tasks and (reason := too_few_for_aoa(len(stages))):
         caution(f"aoa is not scored: {reason}.")
-    if check:
+    if config.check:
         require(
             not findings, f"the entry is not complete and within the rules: see the {len(findings)} warnings above."
         )
         note("The entry is complete, and within the rules as far as they can be checked.")
         return None
 
-    places = pick_devices(devices)
-    backend = _checked_backend(location, backend, trust_remote_code, sets)
+    places = pick_devices(config.devices)
+    backend = _checked_backend(location, backend, config.trust_remote_code, sets)
     home = run.path / "submission" if run else Path("outputs", "submit", location.name)
-    folder = Path(output_dir).expanduser() if output_dir else home / backend
-    score_cache = ScoreCache.of(location, folder)
+    folder = Path(config.output_dir).expanduser() if config.output_dir else home / backend
+    store = ScoreStore(folder)
 
-    final = {name: Piece(location, sets.tasks[name], backend) for name in FULL_SETS if name in sets.tasks}
+    final = {name: Job(location, sets.tasks[name], backend) for name in FULL_SETS if name in sets.tasks}
     on_stages = [name for name in (*FAST_SETS, "aoa") if name in sets.tasks]
     on_stages = [name for name in on_stages if name != "aoa" or not too_few_for_aoa(len(stages))]
     own = backends_of(stages, location, backend)
-    along = {
-        stage: {name: Piece(stage.location, sets.tasks[name], own[stage]) for name in on_stages} for stage in stages
-    }
-    tuned = [Piece(location, task, finetune) for task in sets.glue]
-    pieces = [*final.values(), *(piece for each in along.values() for piece in each.values()), *tuned]
-    require(pieces, "eval_data has only sets for milestones, and this model has none.")
-    owner = {"model": score_cache.identity(location), "backend": backend}
+    along = {stage: {name: Job(stage.location, sets.tasks[name], own[stage]) for name in on_stages} for stage in stages}
+    tuned = [Job(location, task, finetune) for task in sets.glue]
+    jobs = [*final.values(), *(job for each in along.values() for job in each.values()), *tuned]
+    require(jobs, "eval_data has only sets for milestones, and this model has none.")
+    owner = {"model": store.identity(location), "backend": backend}
     with _claimed(folder, location, owner, has_ewok="ewok_filtered" in sets.tasks) as output:
-        done = work_through(pieces, score_cache, Bench(places[0], trust_remote_code, batch_tokens), places)
+        done = run_jobs(
+            jobs, store, Worker(places[0], config.trust_remote_code, config.batch_tokens), places, start_processes
+        )
         submission = Submission(
             *(location, backend, track, folder, _results(final, done)),
             milestones={stage.name: _results(each, done) for stage, each in along.items()},
             milestone_backends={stage.name: own[stage] for stage in stages},
             aoa=next(iter(acquisition_of(done)), None),
-            glue=FineTuning(finetune, [(task, done[piece]) for task, piece in zip(sets.glue, tuned, strict=True)]),
+            glue=FineTuning(finetune, [(task, done[job]) for task, job in zip(sets.glue, tuned, strict=True)]),
             short=sets.short,
-            keep_short=keep_short,
+            keep_short=config.keep_short,
             warnings=cautions(),
         )
         with output.writing() as draft:
             submission.write(draft)
-            write_text(draft / "report.html", page(submission))
+            write_text(draft / "report.html", as_page(submission))
             if not (folder / ".gitignore").exists():
                 # A sweep's folders may be under version control, and that file holds EWoK.
                 write_text(draft / ".gitignore", f"{_UPLOADS}\n")
-    _record(submission, stages)
+    _record(submission, stages, store)
     return submission
 
 
 def _checked_backend(location: Location, backend: str | None, trust_remote_code: bool, sets: Sets) -> str:
     """Loads the model once, so that it and the items are refused before the first task."""
-    from babylm.evaluation.scorer import context_length
+    from babylm.evaluation.passes import context_length
     from babylm.evaluation.scoring import check_lengths
 
     loaded = load_scored_model(location, backend, trust_remote_code=trust_remote_code)
@@ -172,23 +164,23 @@ def _claimed(folder: Path, location: Location, owner: dict[str, str], has_ewok: 
         yield output
 
 
-def _results(pieces: dict[str, Piece], done: dict[Piece, Any]) -> Results:
+def _results(jobs: dict[str, Job], done: dict[Job, Any]) -> Results:
     results: Results = {}
-    for name, piece in pieces.items():
-        if isinstance(piece.task, Task):
-            results[name] = TaskResult(piece.task, done[piece])
-        elif isinstance(piece.task, ReadingTask):
-            results[name] = ReadingResult(piece.task, done[piece])
+    for name, job in jobs.items():
+        if isinstance(job.task, Task):
+            results[name] = TaskResult(job.task, done[job])
+        elif isinstance(job.task, ReadingTask):
+            results[name] = ReadingResult(job.task, done[job])
     return results
 
 
-def _record(submission: Submission, stages: list[Milestone]) -> None:
+def _record(submission: Submission, stages: list[Milestone], store: ScoreStore) -> None:
     location = submission.location
     files = {
-        result.task.fingerprint: keep_items(location, result, submission.backend)
+        result.task.fingerprint: store.add_items(location, result, submission.backend)
         for result in submission.final.values()
         if isinstance(result, TaskResult) and result.task.kind != "global_piqa"
     }
-    record(location, [replace(figure, items=files.get(figure.fingerprint)) for figure in submission.figures.values()])
+    store.add(location, [replace(entry, items=files.get(entry.fingerprint)) for entry in submission.entries.values()])
     for stage in stages:
-        record(stage.location, submission.milestone_figures(stage.name).values())
+        store.add(stage.location, submission.milestone_entries(stage.name).values())
