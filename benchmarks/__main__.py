@@ -11,7 +11,7 @@ from benchmarks.harness import device
 
 BENCHMARKS = (
     *("encoding", "cold_start", "masking", "step", "hf_trainer", "rotary", "laptop", "speedrun", "fit_loop"),
-    *("sharing", "scoring", "submission", "startup", "scaling", "curation"),
+    *("sharing", "scoring", "words", "submission", "startup", "scaling", "curation"),
 )
 
 if __name__ == "__main__":

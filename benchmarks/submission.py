@@ -14,8 +14,8 @@ from babylm.evaluation.finetuning.tuning import batches, fine_tune
 from babylm.evaluation.loading import LoadedModel, Location, load_body, load_scored_model, locate
 from babylm.evaluation.passes import scoring_mode
 from babylm.evaluation.reading import ReadingTask, read_table
-from babylm.evaluation.scorer import Scorer
 from babylm.evaluation.scoring import score_task
+from babylm.evaluation.token_scores import TokenScorer
 from babylm.models.cpu import tune_cpu
 from benchmarks import plain_human
 from benchmarks.harness import Figure, device, race, real_data, show
@@ -34,7 +34,7 @@ def _surprisals(name: str, loaded: LoadedModel, task: ReadingTask | AoaTask, str
     found = {}
 
     def ours() -> None:
-        result = score_task(Scorer(loaded.model, loaded.tokenizer, loaded.backend), task)
+        result = score_task(TokenScorer(loaded.model, loaded.tokenizer, loaded.backend), task)
         columns = result["surprisals"].values() if task.kind == "aoa" else result.values()
         found["ours"] = [value for column in columns for value in column if value is not None][::stride]
 

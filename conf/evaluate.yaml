@@ -1,9 +1,13 @@
-defaults: [command, _self_]
+defaults: [command, _self_, eval_columns@eval_columns]
 
-model_path: ???  # a run folder, a model folder or a Hub id
+model_path: ???  # a run folder, a folder of runs, a model folder or a Hub id
 eval_data: null  # a folder of tasks, a file of pairs or reading times, or the official sets: babylm, babylm_fast
 milestones: null  # true also scores each of the model's milestones; or the folder with chck_1M and so on
 surprisal: null  # a text file, to get the surprisal of each of its words
+stimuli: null  # a table whose rows are words, regions or sentences, with any columns of conditions
+start_token: null  # true puts the start token first, also for GPT-2; null does for stimuli, and else as the tokenizer does
+word_boundary: null  # Pimentel and Meister's correction of words and regions; null makes it, but not for SyntaxGym
+within_word: false  # true masks the rest of a token's word too, as Kauf and Ivanova do
 backend: null  # causal, mlm, mntp or rtd; by default from the run or the architecture
 output_dir: null  # by default a new folder under outputs/evaluate
 tasks: null  # score only these, such as [blimp,supplement]
@@ -26,6 +30,7 @@ hydra:
         python -m babylm.evaluate model_path=openai-community/gpt2 eval_data=pairs.csv backend=causal
         python -m babylm.evaluate model_path=outputs/my_run eval_data=babylm_fast milestones=true
         python -m babylm.evaluate model_path=outputs/my_run surprisal=story.txt
+        python -m babylm.evaluate model_path=multirun/my_sweep stimuli=stimuli.csv milestones=true
 
       eval_data is a folder of tasks, a file with sentence_good and sentence_bad, or babylm for the full sets.
       backend is causal, mlm, mntp or rtd; by default it follows from the run or the architecture.

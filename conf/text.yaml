@@ -1,4 +1,6 @@
 # Shared by the commands that read a corpus.
+defaults: [_self_, eval_columns@eval_columns]
+
 data:
   train: null  # a file, folder, glob or list; replaces the corpus that data=... names
   valid: null  # the same; without it, valid_share of the text is held out
@@ -24,7 +26,7 @@ data:
 budget:
   max_corpus_words: null  # refuse a larger corpus
   max_words_seen: null  # shorten the run so that it sees no more
-  milestones: true  # export the model at 1M, 2M, ... words seen
+  milestones: true  # export the model at 1M, 2M, ... words seen; log: untrained, then at doubling counts; or a list of counts
   outside_words: null  # the words seen by each parent or teacher whose card does not tell
 
 eval_data: null  # a folder of tasks, or babylm for the official sets; the demo brings its own

@@ -8,7 +8,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from babylm import load_config
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("[a-z]*/README.md"), *ROOT.glob("docs/*.md")])]
+PAGES = [
+    ROOT / "README.md",
+    *sorted([*ROOT.glob("[a-z]*/README.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]),
+]
 
 
 def commands(page):

@@ -50,6 +50,10 @@ class In(NamedTuple):
 SCORED = ["eval_data=@/sets", "evaluation.every_steps=2"]
 TAUGHT = ["objective=clm", "distill.teachers=@/run"]
 SHORT = ["data.max_words=600"]
+COLUMNS = {
+    f"eval_columns.{key}": In("evaluation/test_stimuli.py")
+    for key in ("text", "item", "conditions", "position", "measures", "frequency", "missing_words", "spillover")
+} | {f"eval_columns.{key}": In("evaluation/test_suites.py") for key in ("good", "bad", "first")}
 OF_RUNS = {
     "run_dir": In("cli/test_train.py"),
     "cache_dir": In("test_prepare.py"),
@@ -90,6 +94,7 @@ RECIPE |= {"padding_side": "right", "pooling": "mean", "head_norm_eps": "1.0", "
 RECIPE |= {"valid_batch_size": In("evaluation/test_finetuning.py")}
 CHANGES = {
     "train": OF_RUNS
+    | COLUMNS
     | {key: (value, *SCORED) if isinstance(value, Refused) else value for key, value in READING.items()}
     | {
         "data.name": Refused("nobody"),
@@ -198,6 +203,10 @@ CHANGES = {
         "eval_data": "@/sets/blimp_filtered",
         "milestones": Refused("true"),
         "surprisal": "@/two/a.txt",
+        "stimuli": In("evaluation/test_stimuli.py"),
+        **dict.fromkeys(("start_token", "within_word"), In("evaluation/test_suites.py")),
+        "word_boundary": In("evaluation/test_reading.py"),
+        **COLUMNS,
         "backend": Refused("mlm"),
         "tasks": "blimp",
     },

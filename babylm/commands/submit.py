@@ -18,7 +18,7 @@ from babylm.devices import pick_devices
 from babylm.errors import require
 from babylm.evaluation.finetuning.outcome import FineTuning
 from babylm.evaluation.finetuning.settings import Hyperparameters
-from babylm.evaluation.history import history_of
+from babylm.evaluation.history import history_of, words_seen_by
 from babylm.evaluation.jobs import Job, Worker, acquisition_of, backends_of, run_jobs, too_few_for_aoa
 from babylm.evaluation.loading import Location, load_scored_model, locate
 from babylm.evaluation.milestones import Milestone, find_milestones, run_of
@@ -183,4 +183,7 @@ def _record(submission: Submission, stages: list[Milestone], store: ScoreStore) 
     }
     store.add(location, [replace(entry, items=files.get(entry.fingerprint)) for entry in submission.entries.values()])
     for stage in stages:
-        store.add(stage.location, submission.milestone_entries(stage.name).values())
+        words = words_seen_by(stage.location)
+        store.add(
+            stage.location, [replace(s, words_seen=words) for s in submission.milestone_entries(stage.name).values()]
+        )

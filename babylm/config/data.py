@@ -67,4 +67,6 @@ def build_tasks(settings: Mapping[str, Any], data: TextDataModule) -> list[AnyTa
     if not (eval_data := config.eval_data or data.corpus.eval_data):
         return []
     reading = {"encoding": config.eval_encoding, "tsv_quotes": config.eval_tsv_quotes, "revision": config.eval_revision}
-    return load_suite(eval_data, data.cache_root, max_tokens=config.eval_max_tokens, **reading)
+    return load_suite(
+        eval_data, data.cache_root, columns=config.eval_columns, max_tokens=config.eval_max_tokens, **reading
+    )

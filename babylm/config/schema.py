@@ -16,6 +16,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from babylm.config import CONF
 from babylm.config.building import VALIDATION, complaint, plain
 from babylm.errors import UserError
+from babylm.evaluation.formats import Columns
 from babylm.files import read_yaml
 from babylm.trees import flatten
 
@@ -70,6 +71,11 @@ class EvaluateConfig(_OfAModel):
     eval_max_tokens: PositiveInt | None
     milestones: bool | str | None
     surprisal: str | None
+    stimuli: str | None
+    start_token: bool | None
+    word_boundary: bool | None
+    within_word: bool
+    eval_columns: Columns = Columns()
 
 
 class FinetuneConfig(_OfAModel):
@@ -150,6 +156,7 @@ class PrepareConfig(_Open):
     eval_tsv_quotes: Quotes
     eval_revision: str | None
     eval_max_tokens: PositiveInt
+    eval_columns: Columns = Columns()
     gold_morphemes: Path | None = None  # `train` does not have it
 
 
@@ -225,5 +232,10 @@ def keys_of(file: str) -> set[str]:
     content = read_yaml(CONF / f"{file}.yaml")
     keys = {*content, *flatten(content)}
     for entry in content.get("defaults", ()):
-        keys |= set(entry) if isinstance(entry, dict) else set() if entry == "_self_" else keys_of(entry)
+        keys |= set(entry) if isinstance(entry, dict) else set() if entry == "_self_" else _included(entry)
     return keys
+
+
+def _included(entry: str) -> set[str]:
+    file, _, package = entry.partition("@")
+    return {package} if package else keys_of(file)

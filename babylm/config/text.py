@@ -18,7 +18,7 @@ from babylm.data.datamodule import TextDataModule
 from babylm.data.preparation import text_fingerprint
 from babylm.errors import require
 from babylm.evaluation.callback import ScoringCallback
-from babylm.evaluation.suite import NO_SURPRISAL, possible
+from babylm.evaluation.suite import WITHOUT_PROBABILITIES, possible
 from babylm.evaluation.tasks import Task, select_tasks
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
@@ -64,9 +64,15 @@ def build_scoring(settings: dict[str, Any], objective: Objective, data: TextData
     if tasks and evaluation.tasks is not None:
         tasks = select_tasks(tasks, evaluation.tasks)
     if backend == "rtd":
-        tasks = possible(tasks, dict.fromkeys(("reading", "aoa"), NO_SURPRISAL), asked=evaluation.tasks is not None)
+        tasks = possible(tasks, WITHOUT_PROBABILITIES, asked=evaluation.tasks is not None)
     # The demo shows where it started from; on real tasks that would only cost time.
-    return ScoringCallback(tasks, backend, Interval(evaluation.every_steps), at_start=settings["eval_data"] is None)
+    return ScoringCallback(
+        tasks,
+        backend,
+        Interval(evaluation.every_steps),
+        at_start=settings["eval_data"] is None,
+        is_told=bool(evaluation.backend),
+    )
 
 
 def changed_since(summary: dict[str, Any], settings: dict[str, Any], data: TextDataModule) -> str | None:

@@ -8,6 +8,8 @@ from typing import Any
 RUN, TEXT, SPEECH = "run", "text", "speech"
 _KNOWN_BY = {RUN: "trainer", TEXT: "packing", SPEECH: "spec_augment"}
 
+_COLUMNS = ("text", "item", "conditions", "position", "measures", "frequency", "good", "bad", "first")
+
 # From a class's former `_target_` to its next one. Lines stay when it moves again.
 MOVED: dict[str, str] = {}
 
@@ -46,6 +48,7 @@ ADDED: list[tuple[str, str, Any]] = [
     ("babylm.training.optimizers.muon.Muon", "head_lr", None),
     ("babylm.training.optimizers.muon.Muon", "vector_lr", None),
     # Since 6151721.
+    (TEXT, "eval_columns", {"missing_words": "refuse", "spillover": 3} | dict.fromkeys(_COLUMNS)),
     ("babylm.data.documents.DocumentPacking", "line_starts", False),
     ("babylm.models.rotary.Rotary", "loops", 1),
     ("babylm.models.rotary.Rotary", "rank", None),

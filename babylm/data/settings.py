@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -44,5 +45,5 @@ class BatchSettings:
 class WordBudget:
     max_corpus_words: PositiveInt | None = None
     max_words_seen: PositiveInt | None = None
-    milestones: bool = True
+    milestones: Literal["log"] | list[NonNegativeInt] | bool = True
     outside_words: NonNegativeInt | None = None

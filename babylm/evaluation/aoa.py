@@ -30,6 +30,7 @@ MONTHS = tuple(range(16, 31))
 class AoaTask:
     kind: ClassVar[str] = "aoa"
     name: ClassVar[str] = "aoa"
+    is_of_words: ClassVar[bool] = False
     folder: str
     path: Path
     contexts: dict[str, list[str]]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -26,7 +27,8 @@ from babylm.training.settings import Interval
 
 
 class ScoringCallback(lightning.Callback):
-    def __init__(self, tasks: list[AnyTask], backend: str, interval: Interval, at_start: bool) -> None:
+    def __init__(self, tasks: list[AnyTask], backend: str, interval: Interval, at_start: bool, is_told: bool) -> None:
+        self._is_told = is_told
         self.tasks, self._backend, self._interval, self._at_start = tasks, backend, interval, at_start
 
     def check_lengths(self, module: PretrainingModule) -> None:
@@ -35,13 +37,21 @@ class ScoringCallback(lightning.Callback):
 
     def on_train_start(self, trainer: Any, module: PretrainingModule) -> None:
         if self.tasks and self._at_start and trainer.global_step == 0 and not trainer.fast_dev_run:
-            module.record(_metrics(self._evaluate(module)))
+            self._score_on_the_way(module)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: PretrainingModule, *_: Any) -> None:
         step, total = trainer.global_step, module.total_steps
         if self.tasks and step < total and self._interval.is_due(step, total):
             module.check_health()
-            module.record(_metrics(self._evaluate(module)))
+            self._score_on_the_way(module)
+
+    def _score_on_the_way(self, module: PretrainingModule) -> None:
+        module.record(_metrics(evaluation := self._evaluate(module)))
+        if module.trainer.is_global_zero:
+            location = Location(
+                RunFolder(Path(module.trainer.default_root_dir)).model, "", f"step {module.global_step}"
+            )
+            ScoreStore().add_evaluation(location, evaluation, module.counters["words_seen"], by_training=True)
 
     def final_scores(self, module: PretrainingModule, folder: RunFolder) -> dict[str, Any]:
         """Score the final model, log and store the result, and return its entries of the summary."""
@@ -51,9 +61,10 @@ class ScoringCallback(lightning.Callback):
         if trainer.is_global_zero:
             location, store = Location(folder.model, folder.path.resolve().name, "main"), ScoreStore()
             for task, result in evaluation.measured:
-                store.once(location, Job(location, task, self._backend).key, partial(lambda found: found, result))
+                backend = evaluation.provenance[task.name]["backend"]
+                store.once(location, Job(location, task, backend).key, partial(lambda found: found, result))
             evaluation = replace(evaluation, human=[*evaluation.human, *self._acquisition(module, location, store)])
-            store.add_evaluation(location, evaluation, by_training=True)
+            store.add_evaluation(location, evaluation, module.counters["words_seen"], by_training=True)
             evaluation.write(folder.evaluation)
             module.record(_metrics(evaluation))
             MetricsCallback.of(trainer).publish(trainer, module)
@@ -74,10 +85,18 @@ class ScoringCallback(lightning.Callback):
         return acquisition_of(run_jobs([Job(each.location, tasks[0], own[each]) for each in own], store, worker))
 
     def _evaluate(self, module: PretrainingModule) -> Evaluation:
+        """Words and regions are read left to right, if the model learns that and the user has chosen no backend."""
+        by_word = "causal" if "causal" in module.objective.attention and not self._is_told else self._backend
+        tokenizer, shard = module.data.loaded_tokenizer, (module.global_rank, module.trainer.world_size)
+        measured = []
         with module.stopwatch.paused():
-            model = materialise(module.blueprint | {"backend": self._backend}, module.exported_weights())
-            tokenizer, shard = module.data.loaded_tokenizer, (module.global_rank, module.trainer.world_size)
-            return evaluate(model, tokenizer, self._backend, self.tasks, shard=shard, gather=gather_from_ranks)
+            for backend in dict.fromkeys([self._backend, by_word]):
+                if tasks := [t for t in self.tasks if (by_word if t.is_of_words else self._backend) == backend]:
+                    model = materialise(module.blueprint | {"backend": backend}, module.exported_weights())
+                    measured += evaluate(
+                        model, tokenizer, backend, tasks, shard=shard, gather=gather_from_ranks
+                    ).measured
+        return Evaluation.of(self._backend, measured, word_backend=by_word)
 
 
 def _metrics(evaluation: Evaluation) -> dict[str, float]:

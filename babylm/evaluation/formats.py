@@ -1,15 +1,39 @@
 """The fields of each task's files, and how a row becomes candidates."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from babylm.errors import UserError
+from pydantic import NonNegativeInt
+
+from babylm.errors import UserError, require
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
+class Columns:
+    """The keys of conf/eval_columns.yaml."""
+
+    text: str | None = None
+    item: list[str] | str | None = None
+    conditions: list[str] | str | None = None
+    position: str | None = None
+    measures: list[str] | str | None = None
+    frequency: str | None = None
+    missing_words: Literal["refuse", "skip"] = "refuse"
+    spillover: NonNegativeInt = 3
+    good: str | None = None
+    bad: str | None = None
+    first: Literal["good", "bad"] | None = None
+
+
+def as_list(names: list[str] | str | None) -> list[str] | None:
+    return [names] if isinstance(names, str) else names
+
+
+@dataclass(frozen=True)
 class Item:
     """Candidates, the right one first. Each ends in its completion, the part that is scored."""
 
@@ -21,6 +45,8 @@ class Item:
     phenomenon: str
     # Its key in the challenge's prediction file, where that is not the subtask.
     prediction_key: str | None = None
+    # The row as it was read, for a user's own items.
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def place(self) -> str:
@@ -83,6 +109,11 @@ class Format:
 
 
 _PAIR = ("sentence_good", "sentence_bad")
+OTHER_PAIRS = (
+    *(("good_sentence", "bad_sentence"), ("good", "bad"), ("sen", "wrong_sen"), ("sent_more", "sent_less")),
+    *(("grammatical", "ungrammatical"), ("sentence_grammatical", "sentence_ungrammatical")),
+    *(("grammatical_sentence", "ungrammatical_sentence"), ("acceptable", "unacceptable")),
+)
 _PAIR_GROUPS = ("UID", "linguistics_term")
 
 
@@ -95,9 +126,34 @@ def _blimp(row: Row) -> Item:
     return _pair(row, [row.text(name) for name in _PAIR])
 
 
-def _own_pair(row: Row) -> Item:
+def _own_pair(names: tuple[str, str], row: Row) -> Item:
     # A space left in a spreadsheet's cell would be scored as a token.
-    return _pair(row, [row.text(name).strip().replace("\r\n", "\n") for name in _PAIR])
+    item = _pair(row, [row.text(name).strip().replace("\r\n", "\n") for name in names])
+    phenomenon = row.label("linguistics_term", default=row.label("phenomenon", default=item.subtask))
+    return replace(item, phenomenon=phenomenon, columns=row.fields)
+
+
+def pair_columns(path: Path, header: Iterable[object], columns: Columns) -> tuple[str, str] | None:
+    """The names of the good and the bad sentence in a table with this `header`, if it has pairs."""
+    require(bool(columns.good) == bool(columns.bad), "eval_columns.good and eval_columns.bad go together. Set both.")
+    names = {re.sub("[ -]", "_", str(name).strip().casefold()) for name in header}
+    if (
+        columns.good
+        and columns.bad
+        and {re.sub("[ -]", "_", n.casefold()) for n in (columns.good, columns.bad)} & names
+    ):
+        return columns.good, columns.bad
+    found = [_PAIR] if set(_PAIR) & names else [pair for pair in OTHER_PAIRS if set(pair) <= names]
+    require(
+        len(found) < 2,
+        f"{path} has the columns {' and also '.join(' and '.join(pair) for pair in found)}. "
+        "Say which hold the pairs, with eval_columns.good and eval_columns.bad.",
+    )
+    return found[0] if found else None
+
+
+def own_pairs(names: tuple[str, str] | None) -> Format:
+    return Format(names or _PAIR, partial(_own_pair, names or _PAIR), _PAIR_GROUPS)
 
 
 def _supplement(row: Row) -> Item:
@@ -148,7 +204,6 @@ def _global_piqa(row: Row) -> Item:
     return replace(item, prediction_key=row.label("example_id", default=item.subtask))
 
 
-OWN_PAIRS = Format(_PAIR, _own_pair, _PAIR_GROUPS)
 CHALLENGE_FORMATS = {
     "blimp": Format(_PAIR, _blimp, _PAIR_GROUPS),
     "supplement": Format(_PAIR, _supplement),

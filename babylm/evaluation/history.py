@@ -12,8 +12,8 @@ import yaml
 from babylm.cache import file_digest, fingerprint
 from babylm.errors import UserError, require
 from babylm.evaluation.loading import Location, explained, read_config
-from babylm.evaluation.milestones import run_of
-from babylm.hf.stages import FORMAT_VERSION, SKETCH_FILE, Stage
+from babylm.evaluation.milestones import is_milestone, run_of, words_of
+from babylm.hf.stages import COUNTS_FILE, FORMAT_VERSION, SKETCH_FILE, Stage, words_seen
 
 _FRONT_MATTER = re.compile(r"---\r?\n(.*?)\n---", re.DOTALL)
 _WORDS_ROW = re.compile(r"^\| Words seen \| ([\d,]+) \|", re.MULTILINE)
@@ -49,6 +49,33 @@ def history_of(location: Location) -> list[Stage]:
         text = file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
     *earlier, own = _recorded(text, file) or [_without_record(location, text if is_ours else "")]
     return [*earlier, replace(own, name=name_of(location))]
+
+
+def words_seen_by(location: Location) -> int | None:
+    """From the model's card, or else from the name of a milestone."""
+    if "babylm_backend" in read_config(location) and (history := history_of(location))[-1].words_seen is not None:
+        return words_seen(history)
+    return words_of(location.revision) if is_milestone(location.revision) else None
+
+
+def also_reads_causally(location: Location) -> bool:
+    """Whether a model that is scored as a masked one has learnt to read left to right too."""
+    if read_config(location).get("babylm_backend") != "mntp":
+        return False
+    if attention := history_of(location)[-1].attention:
+        return "causal" in attention
+    return bool((run := run_of(location)) and run.read_config().get("choices", {}).get("objective") == "gpt_bert")
+
+
+def token_counts_of(location: Location) -> np.ndarray | None:
+    """In the training text of its last stage."""
+    if (
+        "babylm_backend" not in read_config(location)
+        or not (file := folder_of(location, COUNTS_FILE) / COUNTS_FILE).is_file()
+    ):
+        return None
+    with explained(location.source, f"has a damaged {COUNTS_FILE}. Export it again"):
+        return np.load(file)
 
 
 def sketch_in(location: Location) -> np.ndarray | None:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,17 +17,25 @@ from babylm.evaluation.aoa import FEWEST_POINTS, AoaResult, AoaTask
 from babylm.evaluation.finetuning.data import Classification
 from babylm.evaluation.finetuning.settings import Hyperparameters
 from babylm.evaluation.history import history_of
-from babylm.evaluation.loading import LoadedModel, Location, load_scored_model, read_config
+from babylm.evaluation.loading import (
+    LoadedModel,
+    Location,
+    differ_in_weights_only,
+    load_scored_model,
+    read_config,
+    swap_weights,
+)
 from babylm.evaluation.milestones import Milestone
 from babylm.evaluation.reading import ReadingTask
-from babylm.evaluation.results import Evaluation
+from babylm.evaluation.results import USUAL, Conventions
 from babylm.evaluation.score_store import ScoreStore
+from babylm.evaluation.stimuli import Stimuli
 from babylm.evaluation.suite import AnyTask
 
 if TYPE_CHECKING:
     import torch
 
-    from babylm.evaluation.scorer import Scorer
+    from babylm.evaluation.token_scores import TokenScorer
 
 # Calls a function, by its import path, in one process for each set of environment variables.
 Launcher = Callable[[str, Sequence[Any], Sequence[Mapping[str, object]]], None]
@@ -36,9 +44,11 @@ Launcher = Callable[[str, Sequence[Any], Sequence[Mapping[str, object]]], None]
 @dataclass(frozen=True, eq=False)
 class Job:
     location: Location
-    task: AnyTask | Classification
+    task: AnyTask | Stimuli | Classification
     # The back end of a zero-shot task, or the hyperparameters of a classification.
     method: str | Hyperparameters
+    conventions: Conventions = USUAL
+    run: str = ""  # its name, among several
 
     @cached_property
     def key(self) -> object:
@@ -49,13 +59,17 @@ class Job:
                 self.method.for_task(self.task),
                 *["last epoch"] * self.task.takes_last_epoch,
             ]
-        # Earlier releases read a user's long texts at positions that the model was not trained on.
-        is_own = self.task.kind is None or (isinstance(self.task, ReadingTask) and self.task.previous is None)
-        return [self.task.fingerprint, self.method, *["in windows"] * is_own]
+        return [self.task.fingerprint, self.method, *filter(None, [self.conventions.of(self.task)]), *self._method]
+
+    @property
+    def _method(self) -> list[str]:
+        """Tells the results of a user's own texts from those that were stored before they were read through windows."""
+        return ["in windows"] * (self.task.kind is None or getattr(self.task, "is_of_words", False))
 
     @property
     def label(self) -> str:
-        return self.task.name + ("" if self.location.revision == "main" else f" of {self.location.revision}")
+        model = [self.run] * bool(self.run) + [self.location.revision] * (self.location.revision != "main")
+        return self.task.name + f" of {'/'.join(model)}" * bool(model)
 
     @cached_property
     def cost(self) -> float:
@@ -64,8 +78,9 @@ class Job:
         if isinstance(task, Classification):
             assert isinstance(self.method, Hyperparameters)
             return self.method.for_task(task)["epochs"] * (3 * task.train.characters + task.valid.characters)
-        if isinstance(task, ReadingTask):
-            return sum(min(word.end, 2000) if masks else word.end - word.start + 10 for word in task.words)
+        if isinstance(task, ReadingTask | Stimuli):
+            words = task.table.words if isinstance(task, Stimuli) else task.words
+            return sum(min(word.end, 2000) if masks else word.end - word.start + 10 for word in words)
         if isinstance(task, AoaTask):
             return (1 + masks) * sum(len(context) for contexts in task.contexts.values() for context in contexts)
         pairs = (pair for item in task.items for pair in zip(item.sentences, item.completions, strict=True))
@@ -79,7 +94,7 @@ class Worker:
     device: "torch.device"
     trust_remote_code: bool = False
     batch_tokens: int | None = None
-    _loaded: tuple[Location, "Scorer"] | None = None
+    _loaded: list[tuple[Location, "TokenScorer"]] = field(default_factory=list)
 
     def compute(self, job: Job) -> Any:
         # These import torch, which a command's first checks should not wait for.
@@ -88,21 +103,34 @@ class Worker:
 
         if isinstance(job.task, Classification):
             assert isinstance(job.method, Hyperparameters)
-            self._loaded = None
+            self._loaded = []
             options: Any = {"trust_remote_code": self.trust_remote_code, "batch_tokens": self.batch_tokens}
             return fine_tune(job.location, job.task, job.method, self.device, **options)
         assert isinstance(job.method, str)
-        return score_task(self.scorer(job.location, job.method), job.task)
+        scorer = self.scorer(job.location, job.method)
+        scorer.conventions = job.conventions
+        return score_task(scorer, job.task)
 
-    def scorer(self, location: Location, backend: str | None) -> "Scorer":
-        from babylm.evaluation.scorer import Scorer
+    def scorer(self, location: Location, backend: str | None) -> "TokenScorer":
+        from babylm.evaluation.token_scores import TokenScorer
 
-        if self._loaded is None or self._loaded[0] != location or backend not in (None, self._loaded[1].backend):
-            self._loaded = None
-            loaded = load_milestone(location, backend, self.trust_remote_code)
-            loaded.model.to(self.device)
-            self._loaded = (location, Scorer(loaded.model, loaded.tokenizer, loaded.backend, self.batch_tokens))
-        return self._loaded[1]
+        for place, (last, scorer) in enumerate(self._loaded):
+            if backend == scorer.backend and last == location:
+                return scorer
+            if (
+                backend == scorer.backend
+                and differ_in_weights_only(last, location)
+                and swap_weights(scorer.model, location)
+            ):
+                scorer.forget_weights()
+                self._loaded[place] = (location, scorer)
+                return scorer
+        # A hybrid is kept under both its heads.
+        self._loaded = [each for each in self._loaded if each[0] == location][-1:]
+        loaded = load_milestone(location, backend, self.trust_remote_code)
+        loaded.model.to(self.device)
+        self._loaded.append((location, TokenScorer(loaded.model, loaded.tokenizer, loaded.backend, self.batch_tokens)))
+        return self._loaded[-1][1]
 
 
 def run_jobs(
@@ -122,7 +150,7 @@ def run_jobs(
     if launch and len(devices) > 1 and len(missing) > 1:
         # The longest first, or one device would be left alone with it at the end.
         missing.sort(key=lambda job: job.location.revision == "main" and job.cost, reverse=True)
-        workers = [replace(worker, device=device, _loaded=None) for device in devices[: len(missing)]]
+        workers = [replace(worker, device=device, _loaded=[]) for device in devices[: len(missing)]]
         with tempfile.TemporaryDirectory() as claims:
             ranks = [{"LOCAL_RANK": rank} for rank in range(len(workers))]
             launch(f"{__name__}.take_jobs", (missing, store, workers, Path(claims)), ranks)
@@ -182,12 +210,14 @@ class _Forecast:
 
 def _check_milestones(jobs: Sequence[Job], missing: Sequence[Job], store: ScoreStore, worker: Worker) -> None:
     """Before the first job, since the last milestone's turn may come hours later."""
-    for location, backend in {p.location: p.method for p in missing if isinstance(p.method, str)}.items():
-        if location.revision != "main":
+    sound = [location for location, _ in worker._loaded]
+    for location, backend in {job.location: job.method for job in missing if isinstance(job.method, str)}.items():
+        if location.revision != "main" and not any(differ_in_weights_only(each, location) for each in sound[-2:]):
             load_milestone(location, backend, worker.trust_remote_code)
+            sound.append(location)
     alike = defaultdict(list)
     for location in dict.fromkeys(job.location for job in jobs if job.location.revision != "main"):
-        alike[store.identity(location)].append(location.revision)
+        alike[location.name, store.identity(location)].append(location.revision)
     for names in alike.values():
         if len(names) > 1:
             caution(f"the milestones {', '.join(names)} are one and the same model.")
@@ -211,11 +241,6 @@ def about_milestone(location: Location) -> Iterator[None]:
 def too_few_for_aoa(count: int) -> str | None:
     found = f"it needs {FEWEST_POINTS} milestones (chck_1M, chck_2M, ...), and this model has {count or 'none'}"
     return found if count < FEWEST_POINTS else None
-
-
-def evaluation_of(location: Location, backend: str, done: Mapping[Job, Any]) -> Evaluation:
-    """The zero-shot tasks of one model among the jobs."""
-    return Evaluation.of(backend, ((job.task, result) for job, result in done.items() if job.location == location))
 
 
 def acquisition_of(done: Mapping[Job, Any]) -> list[AoaResult]:

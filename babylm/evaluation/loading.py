@@ -17,6 +17,7 @@ from babylm.models.heads import AUTO_CLASSES, KIND_OF_BACKEND
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+_WEIGHTS = "model.safetensors"
 _OF_THE_MODEL = (".json", ".safetensors", ".bin", ".py", ".txt", ".model")
 
 
@@ -207,6 +208,42 @@ def _foreign_tokenizer(source: str, options: dict[str, Any]) -> "PreTrainedToken
         f"model_path={source} has no tokenizer files. Save the model's tokenizer into its folder.",
     )
     return tokenizer
+
+
+def backend_of_model(model: Any) -> str:
+    """For one in memory."""
+    names = [each.__name__ for each in type(model).__mro__]
+    backend = _backend_of({"architectures": names})
+    require(backend, f"{names[0]} is no causal or masked language model, as far as its class tells. Give backend=...")
+    return "mntp" if backend == "mlm" and getattr(model.config, "babylm_backend", None) == "mntp" else str(backend)
+
+
+def differ_in_weights_only(one: Location, other: Location) -> bool:
+    """As the milestones and seeds of one setting do. Also checks that `other`'s weights can be read."""
+    from safetensors import SafetensorError, safe_open
+
+    def layout(folder: Path) -> object:
+        with safe_open(folder / _WEIGHTS, "pt") as file:
+            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+        files = (f for f in folder.iterdir() if f.is_file() and f.suffix in _OF_THE_MODEL and f.name != _WEIGHTS)
+        return shapes, {file.name: file.read_bytes() for file in files}
+
+    if not (isinstance(one.source, Path) and isinstance(other.source, Path) and is_our_export(one.source)):
+        return False
+    try:
+        return layout(one.source) == layout(other.source)
+    except (OSError, SafetensorError):
+        return False
+
+
+def swap_weights(model: "PreTrainedModel", location: Location) -> bool:
+    """Far quicker than loading a model. It fails if transformers has renamed the weights in saving them."""
+    from safetensors.torch import load_file
+
+    weights = load_file(Path(location.source, _WEIGHTS))
+    if fits := weights.keys() <= model.state_dict().keys():
+        model.load_state_dict(weights, strict=False)  # tied weights are saved once
+    return fits
 
 
 def _backend_of(config: dict[str, Any]) -> str | None:

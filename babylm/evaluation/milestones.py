@@ -10,7 +10,7 @@ from babylm.errors import UserError, require
 from babylm.evaluation.loading import Location, explained
 from babylm.training.run_folder import RunFolder
 
-_NAME = re.compile(r"chck_([1-9]\d*)M")
+_NAME = re.compile(r"chck_(0|[1-9]\d*M?)")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def is_milestone(name: str) -> bool:
 
 
 def words_of(name: str) -> int:
-    return int(name.removeprefix("chck_").removesuffix("M")) * 1_000_000
+    return int(name.removeprefix("chck_").replace("M", "000000"))
 
 
 def run_of(location: Location) -> RunFolder | None:
@@ -56,7 +56,7 @@ def find_milestones(location: Location, folder: str | Path | None = None) -> lis
     for place in places:
         found = [path for path in place.glob("chck_*") if path.is_dir()]
         if odd := sorted(path.name for path in found if not is_milestone(path.name)):
-            note(f"Not taken for milestones, whose names are like chck_10M: {', '.join(odd)} in {place}")
+            note(f"Not taken for milestones, whose names are like chck_10M or chck_5120: {', '.join(odd)} in {place}")
         if names := sorted((path.name for path in found if is_milestone(path.name)), key=words_of):
             return [Milestone(name, Location(place / name, location.name, name)) for name in names]
     require(folder is None, f"milestones={folder} holds no folder named like chck_1M.")

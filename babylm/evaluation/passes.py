@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from babylm.errors import require
 from babylm.evaluation.batches import Batch, Candidate, row_batches, tree_batches
 from babylm.models.base import is_altered
-from babylm.models.cpu import fastest_attention
+from babylm.models.cpu import fastest_attention, multiply_with_onednn
 from babylm.models.heads import GPT_BERT, PLAIN
 
 if TYPE_CHECKING:
@@ -179,6 +179,7 @@ class Reader:
         self._pass: Pass = partial(plain_pass, model)
         self._tree_width = 0
         self._probe = sample.ids[:_PROBE_LENGTH] if len(set(sample.ids[:_PROBE_LENGTH])) > 2 else ()
+        self.has_probed = bool(self._probe)
         if self._probe:
             self._find_shortcuts(self._probe)
 
@@ -258,8 +259,9 @@ def scoring_mode(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
     device = next(model.parameters()).device
     try:
         model.eval()
-        if precision != "highest" and not (device.type == "cpu" and _cpu_products_are_exact()):
-            torch.set_float32_matmul_precision("highest")
+        torch.set_float32_matmul_precision("highest")
+        if device.type == "cpu":
+            multiply_with_onednn()
         # A compiled model would be compiled again for every shape.
         with (
             torch.no_grad(),
@@ -272,10 +274,3 @@ def scoring_mode(model: "PreTrainedModel") -> Iterator["PreTrainedModel"]:
         torch.set_float32_matmul_precision(precision)
         for module, training in modes:
             module.training = training
-
-
-def _cpu_products_are_exact() -> bool:
-    """On some CPUs a lower precision setting only chooses a faster library, and is then worth keeping."""
-    values = torch.full((1024, 256), 1 + 2**-20, dtype=torch.float32)
-    with torch.autocast("cpu", enabled=False):
-        return torch.equal(values @ torch.eye(256, dtype=torch.float32), values)

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections import defaultdict
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import combinations
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
 from babylm.corpus.tables import UnusableRows, read_records
 from babylm.errors import UserError, require
-from babylm.evaluation.formats import file_stem
+from babylm.evaluation.formats import Columns, as_list, file_stem, is_item_file
+from babylm.evaluation.word_tables import WordTable, find_texts, read_rows
+from babylm.evaluation.words import Word, after, words_in
 from babylm.files import write_json, write_text
+from babylm.seeds import generator
 from babylm.spreadsheets import as_csv
-
-# Reads tables of words and reading times: the challenge's, and a user's own.
 
 EYE_TRACKING = ("RTfirstfix", "RTfirstpass", "RTgopast", "RTrightbound")
 SELF_PACED = "self_paced_reading_time"
@@ -28,28 +30,20 @@ BASELINE = ("Subtlex_log10", "length", "context_length")
 _NUMBERS = (*EYE_TRACKING, SELF_PACED, *BASELINE, "prev_length")
 _TEXTS = ("item", "word", "prev_item", "prev_word")
 
-_TIME = re.compile(r"(?i:^rt|[_ .]rt$|reading.?time)|[a-z]RT$")
-_FREQUENCY = re.compile(r"(?i)subtlex|freq|zipf")
-_TEXT_ID = re.compile(r"(?i)(sent|sentence|text|story|trial|item|participant|subject|subj|worker)[_ .]?(id)?")
+_TIME = re.compile(
+    r"(?i:^rt|[_ .]rt$|reading.?time|(fixation|gaze|dwell|go.?past|first.?pass|total)[_ .]?(duration|time)$)|[a-z]RT$"
+    r"|^(?i:mean[_ .]?)?(FFD|SFD|GD|FPRT|FPT|RPD|GPT|TFD|TFT|TRT|TT|SPR|(?i:ffd|sfd|fprt|tfd|trt|gaze|go.?past))$"
+)
+# The spread or number of times is no time.
+_NO_TIME = re.compile(r"^(g?sd|se|sem|std|var|n)([A-Z_ .]|rt$)|(?i:[_ .](sd|se|sem|std|var|n|count)$)|^(?i:g?sd|std)")
+_FREQUENCY = re.compile(r"(?i)subtlex|freq|zipf|^counts?$")
+_LOGARITHM = re.compile(r"(?i)log|lg|zipf|surprisal")
+_COUNTS_FILE = re.compile(r"(?i)(word_?)?(counts|freqs?|frequenc(y|ies))")
+_FOLDS = 10
+DELTA_LL = "delta_ll"
 _MISSING = ("", "na", "nan", "n/a", "#n/a", "none", "null", ".")
 # Twice the terms of the largest regression on a user's table; the challenge's has 17.
 _FEWEST_ROWS = 18
-
-
-class Word(NamedTuple):
-    """Characters `start` to `end` of `text`."""
-
-    text: str
-    start: int
-    end: int
-
-    @property
-    def spelling(self) -> str:
-        return self.text[self.start : self.end]
-
-    @property
-    def context(self) -> str:
-        return self.text[: self.start].removesuffix(" ")
 
 
 @dataclass(frozen=True)
@@ -67,35 +61,58 @@ class ReadingTask:
     # Only the challenge's table has the word before each, and only it is scored in the challenge's way.
     previous: list[Word | None] | None = None
     commit: str | None = None
+    # Of a user's table: the table, and how many earlier words the held-out regression takes in.
+    table: WordTable | None = None
+    spillover: int = 3
 
     @property
+    def is_of_words(self) -> bool:
+        return self.previous is None
+
+    @cached_property
     def fingerprint(self) -> str:
         texts = list(dict.fromkeys(word.text for word in self.words))
         return fingerprint(self.kind, texts, [word.spelling for word in self.words], self.previous, self.numbers)
 
     def __str__(self) -> str:
-        return f"{self.name} in {self.folder} ({len(self.words):,} words)"
+        own = f"{self.table}; times in {', '.join(self.responses)}" if self.table else f"{len(self.words):,} words"
+        return f"{self.name} in {self.folder} ({own})"
 
 
-def is_reading_table(path: Path, options: ReadOptions) -> bool:
-    if file_stem(path) == "reading_data":
-        return True
+def _measures(names: Iterable[str], columns: Columns) -> list[str]:
+    if given := as_list(columns.measures):
+        return [name for name in names if name.casefold() in map(str.casefold, given)]
+    return [name for name in names if _TIME.search(name) and not _NO_TIME.search(name)]
+
+
+def _header(path: Path, options: ReadOptions, columns: Columns) -> list[str]:
+    """Of a table with a column of words; empty for any other."""
     try:
-        _, first = next(read_records(path, (), options), (0, {}))
+        records = read_records(path, [columns.text or "word"], options, unusable=UnusableRows(path))
+        return list(next(records, (0, {}))[1])
     except UserError:
-        return False  # Reading it as pairs then reports the fault.
-    names = [str(name).strip() for name in first]
-    return "word" in map(str.lower, names) and any(map(_TIME.search, names))
+        return []  # Reading it as pairs then reports the fault.
 
 
-def read_table(path: Path, options: ReadOptions) -> ReadingTask:
-    _, first = next(read_records(path, ("word",), options), (0, {}))
-    require(first, f"{path} holds no rows.")
-    is_official = file_stem(path) == "reading_data" or {"prev_item", SELF_PACED, *EYE_TRACKING} <= first.keys()
-    task = _official(path, options) if is_official else _own(path, list(first), options)
+def is_reading_table(path: Path, options: ReadOptions, columns: Columns) -> bool:
+    return file_stem(path) == "reading_data" or bool(_measures(_header(path, options, columns), columns))
+
+
+def is_count_table(path: Path, options: ReadOptions) -> bool:
+    """Whether it lists words with their counts, for the tables of reading times beside it."""
+    names = _header(path, options, Columns()) if _COUNTS_FILE.fullmatch(file_stem(path)) else []
+    return len(names) == 2 and any(map(_FREQUENCY.search, names))
+
+
+def read_table(path: Path, options: ReadOptions, columns: Columns | None = None) -> ReadingTask:
+    columns = columns or Columns()
+    is_official = file_stem(path) == "reading_data" or {"prev_item", SELF_PACED, *EYE_TRACKING} <= set(
+        _header(path, options, columns)
+    )
+    task = _official(path, options) if is_official else _own(path, options, columns)
     for response in task.responses:
-        columns = [task.numbers[name] for name in (response, *task.baseline)]
-        times = [row[0] for row in zip(*columns, strict=True) if all(map(math.isfinite, row))]
+        values = [task.numbers[name] for name in (response, *task.baseline)]
+        times = [row[0] for row in zip(*values, strict=True) if all(map(math.isfinite, row))]
         require(
             len(times) >= _FEWEST_ROWS,
             f"{path} has {len(times)} complete rows for {response}, and a regression needs {_FEWEST_ROWS}.",
@@ -136,63 +153,75 @@ def as_number(cell: Any) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _after(context: str, word: str) -> Word:
-    text = f"{context} {word}" if context else word
-    return Word(text, len(text) - len(word), len(text))
-
-
 def _official(path: Path, options: ReadOptions) -> ReadingTask:
     lines, cells, numbers = _rows(path, _TEXTS, _NUMBERS, options)
     # The challenge's file was saved by pandas, which takes the word None for a blank.
-    words = [_after(item or "None", word) for item, word in zip(cells["item"], cells["word"], strict=True)]
+    words = [after(item or "None", word) for item, word in zip(cells["item"], cells["word"], strict=True)]
     previous = [
-        None if item in ("", "None") or not word else _after(item, word)
+        None if item in ("", "None") or not word else after(item, word)
         for item, word in zip(cells["prev_item"], cells["prev_word"], strict=True)
     ]
     name = "reading" if file_stem(path) == "reading_data" else file_stem(path)
     return ReadingTask(name, path.name, path, lines, words, numbers, (*EYE_TRACKING, SELF_PACED), BASELINE, previous)
 
 
-def _own(path: Path, columns: list[str], options: ReadOptions) -> ReadingTask:
-    responses = tuple(filter(_TIME.search, columns))
-    require(responses, f"{path} has no column of reading times. Name it rt or reading_time.")
-    frequency = tuple(filter(_FREQUENCY.search, columns))[:1]
-    ids = tuple(filter(_TEXT_ID.fullmatch, columns))
-    named = {name.lower(): name for name in columns}
-    context = named.get("context") or named.get("item")
-    texts = tuple(dict.fromkeys(("word", *ids, *([context] if context else []))))
-    lines, cells, numbers = _rows(path, texts, (*responses, *frequency), options)
-    # In many corpora, item is the number of the text.
-    if context and (context.lower() == "context" or any(" " in cell for cell in cells[context])):
-        words = list(map(_after, cells[context], cells["word"]))
+def _own(path: Path, options: ReadOptions, columns: Columns) -> ReadingTask:
+    table = read_rows(path, options, columns)
+    responses = table.given(columns.measures, "measures") or _measures(table.names, columns)
+    frequency = (table.given(columns.frequency, "frequency") or list(filter(_FREQUENCY.search, table.names)))[:1]
+    for row in (row for row, cell in enumerate(table.cells(table.text)) if not cell):
+        raise table.refusal(row, f"{table.text} is empty. Fill it in or remove the line.")
+    numbers = {name: _column(table, name) for name in (*responses, *frequency)}
+    find_texts(table, columns, list(numbers))
+    if not frequency and (counts := _counts_beside(path, options)):
+        frequency, numbers["count"] = ["count"], [counts.get(word.spelling, math.nan) for word in table.words]
+    if frequency:
+        numbers[frequency[0]] = _as_logarithms(path, frequency[0], numbers[frequency[0]])
     else:
-        note(f"{path}: a word's context is the rows above it" + (f" with the same {', '.join(ids)}." if ids else "."))
-        words = _running(path, cells["word"], [tuple(cells[name][row] for name in ids) for row in range(len(lines))])
-    numbers["length"] = [float(len(word.spelling)) for word in words]
-    numbers["context_length"] = [float(len(word.context.split())) for word in words]
-    if not frequency:
         caution(f"{path} has no column of word frequencies, so its score also credits what frequency alone explains.")
-    baseline = (*frequency, "length", "context_length")
-    return ReadingTask(file_stem(path), path.name, path, lines, words, numbers, responses, baseline)
+    numbers["length"] = [float(len(word.spelling)) for word in table.words]
+    starts = {text: [word.start for word in words_in(text)] for text in {word.text for word in table.words}}
+    numbers["context_length"] = [float(bisect_left(starts[word.text], word.start)) for word in table.words]
+    parts = (table.lines, table.words, numbers, tuple(responses), (*frequency, "length", "context_length"))
+    return ReadingTask(file_stem(path), path.name, path, *parts, table=table, spillover=columns.spillover)
 
 
-def _running(path: Path, spellings: list[str], groups: list[tuple[str, ...]]) -> list[Word]:
-    members = defaultdict(list)
-    for row, group in enumerate(groups):
-        members[group].append(row)
-    words, repeats = {}, 0
-    for rows in members.values():
-        text, start = " ".join(spellings[row] for row in rows), 0
-        repeats += sum(spellings[one] == spellings[other] for one, other in pairwise(rows))
-        for row in rows:
-            words[row] = Word(text, start, start + len(spellings[row]))
-            start += len(spellings[row]) + 1
-    require(
-        repeats <= len(spellings) / 4,
-        f"{path}: {repeats:,} of {len(spellings):,} rows repeat the word above, so the rows are no running text. "
-        "Name the column of readers participant, or add a column context with the text before each word.",
-    )
-    return [words[row] for row in range(len(spellings))]
+def _column(table: WordTable, name: str) -> list[float]:
+    """A comma is a decimal one or parts the thousands, as the whole column shows."""
+    cells = table.cells(name)
+    commas = [row for row, cell in enumerate(cells) if "," in cell]
+    if any(not re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", cells[row]) for row in commas):
+        cells = [cell.replace(",", ".") for cell in cells]
+    elif any("." in cell or cell.count(",") > 1 for cell in cells) or any(re.fullmatch(r"\d{1,3}", c) for c in cells):
+        cells = [cell.replace(",", "") for cell in cells]
+    elif commas:
+        raise table.refusal(commas[0], f"the comma in {name} may be a decimal one, or part the thousands. Use a point.")
+    values, unusable = list(map(as_number, cells)), UnusableRows(table.path)
+    for line in (line for line, value in zip(table.lines, values, strict=True) if value is None):
+        unusable.add(line, f": {name} is not a number. Write it like 312.5, or leave it blank.")
+    unusable.refuse()
+    return [math.nan if value is None else value for value in values]
+
+
+def _counts_beside(path: Path, options: ReadOptions) -> dict[str, float]:
+    for file in sorted(path.parent.iterdir()):
+        if is_item_file(file) and is_count_table(file, options):
+            note(f"{path}: the words' frequencies are those of {file.name}.")
+            table = read_rows(file, options, Columns())
+            return dict(
+                zip(table.cells("word"), _column(table, next(n for n in table.names if n != "word")), strict=True)
+            )
+    return {}
+
+
+def _as_logarithms(path: Path, name: str, values: list[float]) -> list[float]:
+    """Logarithms of frequencies lie under 30, and shares of a text under 1."""
+    known = [value for value in values if math.isfinite(value)]
+    if _LOGARITHM.search(name) or min(known, default=-1) < 0 or 1 < max(known) <= 30 or not any(known):
+        return values
+    note(f"{path}: {name} holds raw frequencies, so the baseline takes their logarithm.")
+    added = min(filter(None, known)) if 0 in known else 0
+    return [math.log(value + added) if math.isfinite(value) else value for value in values]
 
 
 def gain(response: np.ndarray, baseline: np.ndarray, surprisal: np.ndarray) -> float:
@@ -204,6 +233,33 @@ def gain(response: np.ndarray, baseline: np.ndarray, surprisal: np.ndarray) -> f
         return float(np.square(response - design @ np.linalg.lstsq(design, response, rcond=None)[0]).sum())
 
     return 1 - unexplained([*terms, surprisal]) / unexplained(terms)
+
+
+def held_out_gain(response: np.ndarray, baseline: np.ndarray, surprisals: np.ndarray) -> float:
+    """What `surprisals` add to the log-likelihood of a held-out row, in nats, over ten folds."""
+    folds = generator("folds").permutation(len(response)) % _FOLDS
+
+    def log_likelihood(design: np.ndarray) -> float:
+        total = 0.0
+        for fold in range(_FOLDS):
+            errors = response - design @ np.linalg.lstsq(design[folds != fold], response[folds != fold], rcond=None)[0]
+            variance = np.square(errors[folds != fold]).mean()
+            total -= (np.square(errors[folds == fold]) / variance + np.log(2 * np.pi * variance)).sum() / 2
+        return total / len(response)
+
+    design = np.column_stack([np.ones(len(response)), baseline])
+    return log_likelihood(np.column_stack([design, surprisals])) - log_likelihood(design)
+
+
+def _rows_before(words: Sequence[Word]) -> np.ndarray:
+    """For each row, a row of the word just before it; -1 if there is none."""
+    ending = {(word.text, word.end): row for row, word in enumerate(words)}
+    found = [ending.get((word.text, word.with_space), -1) for word in words]
+    # In a table with a column of contexts, each row has a text of its own.
+    last = (row for row, word in enumerate(words) if found[row] < 0 and word.end == len(word.text))
+    for row in last:
+        found[row] = ending.get((words[row].context, words[row].with_space), -1)
+    return np.array(found)
 
 
 @dataclass(frozen=True)
@@ -228,6 +284,38 @@ class ReadingResult:
             found[response] = (gain(table[:, 0], table[:, 2:], table[:, 1]), len(table))
         return found
 
+    @cached_property
+    def held_out(self) -> dict[str, tuple[float, int]]:
+        """For each column of times in a user's table that has enough rows: `held_out_gain`, and the rows behind it."""
+        task, found = self.task, {}
+        if task.table is None:
+            return {}
+        length, frequency = (
+            np.array([task.numbers[name] for name in names]).T
+            for names in (["length"], task.baseline[:-2] or ["length"])
+        )
+        own = [np.array(self.surprisals["pred"], dtype=float)[:, None], length]
+        own += [frequency, length * frequency] * (len(task.baseline) > 2)
+        # The last row stands for a word that is not there.
+        values = np.vstack([np.hstack(own), np.full(len(own), np.nan)])
+        before, rows, lags = np.append(_rows_before(task.words), -1), np.arange(len(task.words)), []
+        for _ in range(task.spillover + 1):
+            lags.append(values[rows])
+            rows = before[rows]
+        predictors, texts = np.stack(lags, axis=1), {t: n for n, t in enumerate(sorted({w.text for w in task.words}))}
+        for response in task.responses:
+            times = np.array(task.numbers[response])
+            # So that the folds do not depend on the order of the file.
+            order = np.lexsort(np.array([times, *zip(*((w.start, texts[w.text]) for w in task.words), strict=True)]))
+            order = order[np.isfinite(times[order]) & np.isfinite(predictors[order]).all(axis=(1, 2))]
+            if len(order) >= _FOLDS * predictors[0].size:
+                used = predictors[order]
+                found[response] = (
+                    held_out_gain(times[order], used[..., 1:].reshape(len(used), -1), used[..., 0]),
+                    len(used),
+                )
+        return found
+
     @property
     def scores(self) -> dict[str, float]:
         parts = {response: 100 * value for response, (value, _) in self.gains.items()}
@@ -235,18 +323,25 @@ class ReadingResult:
             eye_tracking = sum(parts[name] for name in EYE_TRACKING) / len(EYE_TRACKING)
             parts = {"eye_tracking": eye_tracking, "self_paced": parts[SELF_PACED]}
         each = {f"{self.task.name}/{name}": value for name, value in parts.items()} if len(parts) > 1 else {}
+        for response, (value, _) in self.held_out.items():
+            each[f"{self.task.name}/{DELTA_LL}" + f"/{response}" * (len(parts) > 1)] = value
         return {self.task.name: sum(parts.values()) / len(parts)} | each
 
     @property
     def details(self) -> dict[str, Any]:
         gains = {name: {"score": 100 * value, "rows": rows} for name, (value, rows) in self.gains.items()}
+        for name, (value, rows) in self.held_out.items():
+            gains[name] |= {DELTA_LL: value, f"{DELTA_LL}_rows": rows}
         return {"words": len(self.task.words), "baseline": list(self.task.baseline), "gains": gains}
 
     @property
     def remark(self) -> str:
         fewest, most = (extreme(rows for _, rows in self.gains.values()) for extreme in (min, max))
         used = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        return f"percent of the baseline's unexplained variance, on {used} complete rows of {len(self.task.words):,}"
+        held_out = f"; {DELTA_LL} is the gain in held-out log-likelihood, in nats a word" if self.held_out else ""
+        held_out = held_out or "; too few for the held-out log-likelihood" * bool(self.task.table)
+        rows = f"{used} complete rows of {len(self.task.words):,}"
+        return f"percent of the baseline's unexplained variance, on {rows}{held_out}"
 
     def predictions(self) -> dict[str, Any]:
         """As the challenge stores them, which is with a bare NaN."""

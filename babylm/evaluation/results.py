@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rich import box
 from rich.table import Table
@@ -21,7 +21,8 @@ from babylm.errors import require
 from babylm.evaluation.aoa import AoaResult
 from babylm.evaluation.formats import Item
 from babylm.evaluation.milestones import words_of
-from babylm.evaluation.reading import ReadingResult, ReadingTask
+from babylm.evaluation.reading import DELTA_LL, ReadingResult, ReadingTask
+from babylm.evaluation.syntaxgym import SuiteItem
 from babylm.evaluation.tasks import Task
 from babylm.files import write_json, write_text
 from babylm.spreadsheets import as_csv
@@ -54,15 +55,19 @@ def credit(log_probs: Sequence[float]) -> float:
 
 
 def accuracy(log_probs: Sequence[Sequence[float]], weights: Sequence[float]) -> Accuracy:
+    return _accuracy(list(map(credit, log_probs)), weights, sum(len(winners(item)) > 1 for item in log_probs))
+
+
+def _accuracy(credits: Sequence[float], weights: Sequence[float], ties: int) -> Accuracy:
     """The weighted mean credit, with Wilson's interval at Kish's effective number of items."""
+    weights = weights if any(weights) else [1.0] * len(weights)  # a part that the task's score leaves out
     total = math.fsum(weights)
-    share = math.fsum(credit(item) * weight for item, weight in zip(log_probs, weights, strict=True)) / total
+    share = math.fsum(value * weight for value, weight in zip(credits, weights, strict=True)) / total
     spread = _Z**2 * math.fsum(weight**2 for weight in weights) / total**2
     centre = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    ties = sum(len(winners(item)) > 1 for item in log_probs)
     low, high = max(0.0, centre - half), min(1.0, centre + half)
-    return Accuracy(100 * share, 100 * low, 100 * high, len(log_probs), ties)
+    return Accuracy(100 * share, 100 * low, 100 * high, len(credits), ties)
 
 
 # The chosen texts, from which the challenge collates a submission.
@@ -95,7 +100,7 @@ def write_predictions(root: Path, task: Task, log_probs: list[list[float]]) -> N
 
     EWoK gets none, because its items must not be passed on as plain text.
     """
-    if task.kind is None or task.kind == "ewok":
+    if task.kind in (None, "ewok", "syntaxgym"):
         return
     folders = defaultdict(list)
     for item, text in zip(task.items, chosen_texts(task, log_probs), strict=True):
@@ -114,38 +119,74 @@ def check_backend(backend: str) -> None:
     require(backend in _BACKENDS, f"backend={backend} does not exist. Choose from: {', '.join(_BACKENDS)}.")
 
 
+class Conventions(NamedTuple):
+    """How the user's own texts are read. None leaves the choice to the kind of task."""
+
+    start_token: bool | None = None
+    word_boundary: bool | None = None
+    within_word: bool = False
+
+    def of(self, task: Any) -> str:
+        """Those that bear on a task's score, where they differ from its plain reading."""
+        if not (task.is_of_words or task.kind is None):
+            return ""
+        boundary = task.is_of_words and (task.kind != "syntaxgym" if self.word_boundary is None else self.word_boundary)
+        start = [] if self.start_token is None else [f"start_token={str(self.start_token).lower()}"]
+        return " ".join([*start, *["word_boundary=true"] * boundary, *["within_word=true"] * self.within_word])
+
+
+USUAL = Conventions()
+
+
 @dataclass(frozen=True)
 class TaskResult:
     task: Task
-    # For each item, its candidates' scores, the right one first.
+    # For each item, its candidates' scores, the right one first. For a suite's, the surprisals of its regions.
     log_probs: list[list[float]]
 
     @cached_property
+    def credits(self) -> list[float]:
+        """As in Hu et al., only a suite's first prediction counts."""
+        scored = zip(self.task.items, self.log_probs, strict=True)
+        return [float(i.outcomes(found)[0]) if isinstance(i, SuiteItem) else credit(found) for i, found in scored]
+
+    @cached_property
     def overall(self) -> Accuracy:
-        return accuracy(self.log_probs, self.task.weights())
+        return self._of(range(len(self.log_probs)))
 
     def by(self, grouping: Literal["subtask", "phenomenon"]) -> dict[str, Accuracy]:
-        groups: dict[str, tuple[list[list[float]], list[float]]] = defaultdict(lambda: ([], []))
-        for item, log_probs, weight in zip(self.task.items, self.log_probs, self.task.weights(), strict=True):
-            members, weights = groups[getattr(item, grouping)]
-            members.append(log_probs)
-            weights.append(weight)
-        return {name: accuracy(*groups[name]) for name in sorted(groups)}
+        groups = defaultdict(list)
+        for index, item in enumerate(self.task.items):
+            groups[getattr(item, grouping)].append(index)
+        return {name: self._of(groups[name]) for name in sorted(groups)}
+
+    @cached_property
+    def _weights(self) -> list[float]:
+        return self.task.weights()
+
+    def _of(self, indices: Sequence[int]) -> Accuracy:
+        ties = 0 if self.task.is_of_words else sum(len(winners(self.log_probs[index])) > 1 for index in indices)
+        return _accuracy([self.credits[i] for i in indices], [self._weights[i] for i in indices], ties)
+
+    def may_show(self, item: Item) -> bool:
+        """EWoK's authors forbid passing on its items as text, in whatever form a user holds them."""
+        names = (self.task.kind or "", self.task.folder.rpartition("/")[2], item.path.name)
+        return not any("ewok" in name.lower() for name in names)
 
     def rows(self) -> Iterator[dict[str, Any]]:
         several_folders = len({item.path.parent for item in self.task.items}) > 1
-        # EWoK's authors forbid passing on its items as text, in whatever form a user holds them.
-        is_public = self.task.kind != "ewok" and "ewok" not in self.task.folder.rpartition("/")[2].lower()
-        for item, log_probs, weight in zip(self.task.items, self.log_probs, self.task.weights(), strict=True):
+        for item, found, correct, weight in zip(
+            self.task.items, self.log_probs, self.credits, self._weights, strict=True
+        ):
             yield {
                 "task": self.task.name,
                 "file": f"{item.path.parent.name}/{item.path.name}" if several_folders else item.path.name,
                 "line": item.line,
-                "log_probs": log_probs,
+                "surprisals" if self.task.is_of_words else "log_probs": found,
                 "subtask": item.subtask,
-                "correct": credit(log_probs),
+                "correct": correct,
                 "weight": weight,
-                **({"sentences": list(item.sentences)} if is_public and "ewok" not in item.path.name.lower() else {}),
+                **({"sentences": list(item.sentences)} if self.may_show(item) else {}),
             }
 
     def as_lines(self) -> str:
@@ -160,14 +201,19 @@ class Evaluation:
     folder: Path | None = None
     human: Sequence[ReadingResult | AoaResult] = ()
     milestones: Mapping[str, "Evaluation"] = field(default_factory=dict)
+    # Of a folder of runs, by their names.
+    runs: Mapping[str, "Evaluation"] = field(default_factory=dict)
+    # The backend for tasks of words and regions, where it is another.
+    word_backend: str | None = None
+    conventions: Conventions = USUAL
 
     @classmethod
-    def of(cls, backend: str, measured: Iterable[tuple[Any, Any]]) -> "Evaluation":
+    def of(cls, backend: str, measured: Iterable[tuple[Any, Any]], **others: Any) -> "Evaluation":
         """From tasks, each with what `score_task` gave. The age of acquisition, of several models, is left out."""
         measured = list(measured)
         results = [TaskResult(task, found) for task, found in measured if isinstance(task, Task)]
         human = [ReadingResult(task, found) for task, found in measured if isinstance(task, ReadingTask)]
-        return cls(backend, results, human=human)
+        return cls(backend, results, human=human, **others)
 
     @property
     def measured(self) -> list[tuple[Any, Any]]:
@@ -187,7 +233,9 @@ class Evaluation:
 
         def of(task: Any) -> dict[str, str]:
             commit = {"commit": task.commit} if task.commit else {}
-            return {"folder": task.folder, "fingerprint": task.fingerprint, "backend": self.backend} | commit
+            settings = {"settings": chosen} if (chosen := self.conventions.of(task)) else {}
+            backend = self.word_backend if self.word_backend and task.is_of_words else self.backend
+            return {"folder": task.folder, "fingerprint": task.fingerprint, "backend": backend} | settings | commit
 
         human = {name: of(each.task) | {"kind": each.task.kind} for each in self.human for name in each.scores}
         return {result.task.name: of(result.task) for result in self.results} | human
@@ -248,7 +296,9 @@ def print_evaluation(evaluation: Evaluation) -> None:
         for name, score in each.scores.items():
             is_whole = name == each.task.name
             shown = name if is_whole else "  " + name.removeprefix(f"{each.task.name}/")
-            table.add_row(Text(printable(shown)), f"{score:.2f}", style="bold" if is_whole else None)
+            table.add_row(
+                Text(printable(shown)), f"{score:.{4 if DELTA_LL in name else 2}f}", style="bold" if is_whole else None
+            )
     console.print(table)
     for each in evaluation.human:
         note(f"{each.task.name}: {each.remark}.")

@@ -7,8 +7,9 @@ task at most, and lists the scores that follow from them. The run's page and the
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +40,20 @@ class Score:
     folder: str
     backend: str = ""
     milestone: str | None = None
-    # Of fine-tuning, with the hyperparameters that depart from the official ones.
-    seed: int | None = None
+    seed: int | None = None  # of fine-tuning
+    # The hyperparameters or conventions that depart from the challenge's.
     settings: str = ""
     caveat: str = ""
     # The file with each item's result, from the store's folder. None for a score that is no mean over items.
     items: str | None = None
     by_training: bool = False
+    # These two make learning curves. A score during training has its step for a milestone, as in "step 200".
+    words_seen: int | None = None
+    phenomena: dict[str, float] = field(default_factory=dict)
 
     @property
     def measurement(self) -> tuple[object, ...]:
-        return self.name, self.fingerprint, self.backend, self.milestone, self.seed
+        return self.name, self.fingerprint, self.backend, self.settings, self.milestone, self.seed
 
 
 class ScoreStore:
@@ -101,20 +105,27 @@ class ScoreStore:
             kept = {s.measurement: vars(s) for s in sorted(every, key=lambda score: score.by_training)}
             write_json(run.scores / _LIST, {"format_version": _FORMAT_VERSION, "figures": list(kept.values())})
 
-    def add_evaluation(self, location: Location, evaluation: Evaluation, by_training: bool = False) -> None:
-        files = {each.task.name: self.add_items(location, each, evaluation.backend) for each in evaluation.results}
-        values = evaluation.scores
-        scores = [
-            Score(name, values[name], on["fingerprint"], on["folder"], on["backend"], items=files.get(name))
-            for name, on in evaluation.provenance.items()
-        ]
-        self.add(location, [replace(score, by_training=by_training) for score in scores])
+    def add_evaluation(
+        self, location: Location, evaluation: Evaluation, words_seen: int | None, by_training: bool = False
+    ) -> None:
+        values, results, scores = evaluation.scores, {each.task.name: each for each in evaluation.results}, []
+        for name, on in evaluation.provenance.items():
+            score = Score(
+                name, values[name], on["fingerprint"], on["folder"], on["backend"], settings=on.get("settings", "")
+            )
+            if result := results.get(name):
+                items = self.add_items(
+                    location, result, re.sub(r"\W", "_", f"{score.backend} {score.settings}".strip())
+                )
+                score = replace(score, items=items, phenomena={k: x.score for k, x in result.by("phenomenon").items()})
+            scores.append(replace(score, words_seen=words_seen, by_training=by_training))
+        self.add(location, scores)
 
-    def add_items(self, location: Location, result: TaskResult, backend: str) -> str | None:
+    def add_items(self, location: Location, result: TaskResult, method: str) -> str | None:
         """Store a final model's items in its run, for comparing runs item by item."""
         if location.revision != "main" or (run := self._writable_run(location)) is None:
             return None
-        name = f"items/{result.task.fingerprint}_{backend}.jsonl"
+        name = f"items/{result.task.fingerprint}_{method}.jsonl"
         write_text(run.scores / name, result.as_lines())
         return name
 
@@ -135,13 +146,13 @@ def stored_scores(run: RunFolder, summary: Mapping[str, Any] | None = None) -> l
             scores = [Score(**fields) for fields in of_known_format(read_json(path), path, _FORMAT_VERSION)["figures"]]
         except (KeyError, TypeError, AttributeError):
             raise UserError(f"{path} is not a list of a run's scores. Remove it, and score the run again.") from None
-    if any(score.by_training for score in scores):
+    if any(score.by_training and score.milestone is None for score in scores):
         return scores
     # In format 1, training kept its own in the summary only.
     summary = (run.read_summary() if run.is_finished else {}) if summary is None else summary
     own = []
     for name, on in (summary.get("evaluation") or {}).items():
-        said = {key: on.get(key, "") for key in ("fingerprint", "folder", "backend")}
+        said = {key: on.get(key, "") for key in ("fingerprint", "folder", "backend", "settings")}
         items = None if "kind" in on else ITEMS_OF_TRAINING
         own.append(Score(name, summary.get(f"eval/{name}", math.nan), **said, items=items, by_training=True))
     return [*own, *(score for score in scores if score.measurement not in {each.measurement for each in own})]

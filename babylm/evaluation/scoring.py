@@ -5,17 +5,22 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from babylm.console import caution
 from babylm.errors import UserError, require
 from babylm.evaluation.aoa import AoaTask
 from babylm.evaluation.batches import Candidate, encode_items, in_windows
 from babylm.evaluation.passes import context_length, has_position_table, usable_length
-from babylm.evaluation.reading import ReadingTask, Word
+from babylm.evaluation.reading import ReadingTask
 from babylm.evaluation.results import Evaluation
-from babylm.evaluation.scorer import Scorer
+from babylm.evaluation.stimuli import Stimuli
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.surprisal import Surprisals
+from babylm.evaluation.syntaxgym import METRICS, SuiteItem
 from babylm.evaluation.tasks import Task
+from babylm.evaluation.token_scores import TokenScorer
+from babylm.evaluation.words import Word
 from babylm.tokenization.folder import dropout_off
 
 if TYPE_CHECKING:
@@ -43,7 +48,7 @@ def evaluate(
     batch_tokens: tokens per forward pass; changes memory and speed, not results.
     """
     assert gather is not None or shard[1] == 1, "several ranks need gather"
-    scorer, tasks = Scorer(model, tokenizer, backend, batch_tokens), [task for task in tasks if task.kind != "aoa"]
+    scorer, tasks = TokenScorer(model, tokenizer, backend, batch_tokens), [task for task in tasks if task.kind != "aoa"]
     mine: list[Any] | str
     try:
         check_tasks(scorer, tasks, shard)
@@ -62,19 +67,64 @@ def evaluate(
     return Evaluation.of(backend, zip(tasks, joined, strict=True))
 
 
-def score_task(scorer: Scorer, task: AnyTask, shard: Shard = (0, 1)) -> Any:
-    """What TaskResult or ReadingResult takes, or one milestone's part of an AoaResult. JSON can store it."""
+def score_task(scorer: TokenScorer, task: AnyTask | Stimuli, shard: Shard = (0, 1)) -> Any:
+    """What TaskResult or ReadingResult takes, a milestone's part of an AoaResult, or the values of stimuli.
+
+    JSON can store it.
+    """
+    if isinstance(task, Stimuli):
+        is_table = task.name == "stimuli"
+        own = scorer.by_default(word_boundary=True, **{"start_token": True} if is_table else {})
+        surprisals, counts = own.surprisals(task.table.words, left_only=not is_table)
+        return {"surprisal": _or_none(surprisals), "n_tokens": counts.tolist()}
     if isinstance(task, ReadingTask):
-        return _reading(Surprisals(scorer), task)
+        return _reading(scorer, task)
     if isinstance(task, AoaTask):
         return _acquisition(Surprisals(scorer), scorer.tokenizer, task)
+    if task.is_of_words or (task.kind is None and scorer.conventions.of(task)):
+        return _by_conventions(scorer, task, shard)
     return _items(scorer, task, shard)
 
 
-def check_tasks(scorer: Scorer, tasks: Sequence[AnyTask], shard: Shard = (0, 1)) -> None:
+def check_tasks(scorer: TokenScorer, tasks: Sequence[AnyTask | Stimuli], shard: Shard = (0, 1)) -> None:
     """Refuse an item that the model cannot take, before the first task is scored."""
     encoded = [_encoded(scorer, task, shard) for task in tasks if isinstance(task, Task)]
     scorer.check_embedding(candidate for items in encoded for item in items.values() for candidate in item)
+
+
+def _or_none(values: np.ndarray) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values.tolist()]
+
+
+def _share_of(task: Task, shard: Shard) -> list[int]:
+    return [index for index in range(len(task.items)) if index // _RUN % shard[1] == shard[0]]
+
+
+def _by_conventions(scorer: TokenScorer, task: Task, shard: Shard) -> list[list[float] | None]:
+    """The regions of suites, or the user's pairs if they are read otherwise than the challenge's."""
+    items = {index: task.items[index] for index in _share_of(task, shard)}
+    tokens = scorer.tokenize(text for item in items.values() for text in item.sentences)
+    values = dict(zip(tokens, scorer.read_texts(list(tokens.values())), strict=True))
+    suites = [item for item in items.values() if isinstance(item, SuiteItem)]
+    corrected: dict[Word, float] = {}
+    if scorer.conventions.word_boundary and suites:
+        require(all(item.metric == "sum" for item in suites), "word_boundary=true needs suites whose metric is sum.")
+        regions = [word for item in suites for word in item.regions.values()]
+        corrected = dict(zip(regions, scorer.surprisals(regions)[0].tolist(), strict=True))
+
+    def of_region(word: Word, metric: str) -> float:
+        # A first token that cannot be scored counts as 0, as in SyntaxGym.
+        own = np.nan_to_num(-values[word.text][tokens[word.text].of(word)]).tolist()
+        found = corrected.get(word, math.nan)
+        return found if math.isfinite(found) else METRICS[metric](own) if own else 0.0
+
+    found: list[list[float] | None] = [None] * len(task.items)
+    for index, item in items.items():
+        if isinstance(item, SuiteItem):
+            found[index] = [of_region(word, item.metric) for word in item.regions.values()]
+        else:
+            found[index] = [float(np.nansum(values[text])) for text in item.sentences]
+    return found
 
 
 def check_lengths(tokenizer: "PreTrainedTokenizerBase", tasks: Sequence[Task], context: int | None) -> None:
@@ -86,17 +136,21 @@ def check_lengths(tokenizer: "PreTrainedTokenizerBase", tasks: Sequence[Task], c
         encode_items(tokenizer, items, context, shifted=False, max_tokens=task.max_tokens)
 
 
-def _encoded(scorer: Scorer, task: Task, shard: Shard) -> dict[int, list[Candidate]]:
+def _encoded(scorer: TokenScorer, task: Task, shard: Shard) -> dict[int, list[Candidate]]:
     """The candidates of this rank's items, by the item's index."""
     context, shifted = context_length(scorer.model), scorer.backend in ("causal", "mntp")
     if (key := (task.fingerprint, shard, context, shifted)) not in scorer.encoded:
-        indices = [index for index in range(len(task.items)) if index // _RUN % shard[1] == shard[0]]
+        indices = _share_of(task, shard)
         with dropout_off(scorer.tokenizer):
             items = [task.items[index] for index in indices]
             found = encode_items(scorer.tokenizer, items, context, shifted=shifted, max_tokens=task.max_tokens)
         scorer.encoded[key] = dict(zip(indices, found, strict=True))
         trained = usable_length(scorer.model)
-        if trained and not _window(scorer, task) and any(len(c.ids) > trained for item in found for c in item):
+        if (
+            trained
+            and not (task.is_of_words or _window(scorer, task))
+            and any(len(c.ids) > trained for item in found for c in item)
+        ):
             caution(
                 f"some items of {task.name} are longer than the {trained} tokens that the model was trained on. "
                 "It reads them whole, as in the challenge, and is poorer at that."
@@ -104,12 +158,12 @@ def _encoded(scorer: Scorer, task: Task, shard: Shard) -> dict[int, list[Candida
     return scorer.encoded[key]
 
 
-def _window(scorer: Scorer, task: Task) -> int | None:
+def _window(scorer: TokenScorer, task: Task) -> int | None:
     """The challenge reads its own tasks whole, whatever the model."""
     return usable_length(scorer.model) if task.kind is None and has_position_table(scorer.model) else None
 
 
-def _items(scorer: Scorer, task: Task, shard: Shard) -> list[list[float] | None]:
+def _items(scorer: TokenScorer, task: Task, shard: Shard) -> list[list[float] | None]:
     """The candidates' log-probabilities for each item, and None for those of other ranks."""
     items, window = _encoded(scorer, task, shard), _window(scorer, task)
     whole = {candidate: None for item in items.values() for candidate in item}
@@ -127,9 +181,10 @@ def _items(scorer: Scorer, task: Task, shard: Shard) -> list[list[float] | None]
     return found
 
 
-def _reading(surprisals: Surprisals, task: ReadingTask) -> dict[str, Any]:
+def _reading(scorer: TokenScorer, task: ReadingTask) -> dict[str, Any]:
     if task.previous is None:
-        return {"pred": surprisals.in_text(task.words)}
+        return {"pred": _or_none(scorer.by_default(word_boundary=True).surprisals(task.words, left_only=True)[0])}
+    surprisals = Surprisals(scorer)
     found = iter(surprisals.as_in_reading([*task.words, *filter(None, task.previous)]))
     own = list(islice(found, len(task.words)))
     return {"pred": own, "prev_pred": [next(found) if word else None for word in task.previous]}

@@ -9,11 +9,12 @@ from babylm.console import note
 from babylm.errors import require
 from babylm.evaluation.aoa import CHILDREN, CONTEXTS, AoaTask, read_aoa
 from babylm.evaluation.formats import is_item_file
-from babylm.evaluation.reading import ReadingTask, is_reading_table, read_table
+from babylm.evaluation.reading import ReadingTask, is_count_table, is_reading_table, read_table
 from babylm.evaluation.tasks import Task, find_tasks, open_source
 
 AnyTask = Task | ReadingTask | AoaTask
 NO_SURPRISAL = "backend=rtd gives no probabilities of words"
+WITHOUT_PROBABILITIES = dict.fromkeys(("reading", "aoa", "syntaxgym"), NO_SURPRISAL)
 
 
 def load_suite(eval_data: str | Path, cache_root: Path, **options: Any) -> list[AnyTask]:
@@ -26,15 +27,16 @@ def load_suite(eval_data: str | Path, cache_root: Path, **options: Any) -> list[
     def claims(path: Path) -> bool:
         if path.name.startswith((CONTEXTS, CHILDREN)):
             aoa_folders[path.parent] = None
-        elif is_item_file(path) and is_reading_table(path, source.options):
+        elif is_item_file(path) and is_reading_table(path, source.options, source.columns):
             tables.append(path)
         else:
-            return False
+            return is_item_file(path) and is_count_table(path, source.options)
         return True
 
     tasks: list[AnyTask] = [*find_tasks(source, claims)]
-    human: list[ReadingTask | AoaTask] = [read_table(path, source.options) for path in tables]
+    human: list[ReadingTask | AoaTask] = [read_table(path, source.options, source.columns) for path in tables]
     human += [read_aoa(folder, source.options) for folder in aoa_folders]
+    require(tasks or human, f"eval_data={eval_data} holds no task.")
     for task in human:
         other = next((known for known in tasks if known.name == task.name), None)
         require(

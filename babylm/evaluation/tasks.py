@@ -15,7 +15,21 @@ from babylm.corpus.reading import ReadOptions
 from babylm.corpus.tables import UnusableRows, name_lines, read_records
 from babylm.errors import UserError, require
 from babylm.evaluation.download import OFFICIAL_SETS, download_official
-from babylm.evaluation.formats import CHALLENGE_FORMATS, OWN_PAIRS, Format, Item, Row, RowError, file_stem, is_item_file
+from babylm.evaluation.formats import (
+    CHALLENGE_FORMATS,
+    OTHER_PAIRS,
+    Columns,
+    Format,
+    Item,
+    Row,
+    RowError,
+    file_stem,
+    is_item_file,
+    own_pairs,
+    pair_columns,
+)
+from babylm.evaluation.line_pairs import holds_line_pairs, read_line_pairs
+from babylm.evaluation.syntaxgym import OUTSIDE_THE_MEAN, SuiteItem, is_suite, read_suite
 
 # Attention takes memory by the square of the length, and many models have no limit of their own.
 MAX_TOKENS = 2048
@@ -29,7 +43,7 @@ _INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u200b\u2060\ufeff]")
 @dataclass(frozen=True)
 class Task:
     name: str
-    # A key of CHALLENGE_FORMATS, or None for a user's own pairs.
+    # A key of CHALLENGE_FORMATS, "syntaxgym", or None for a user's own pairs.
     kind: str | None
     # The folder or file that was read. GlobalPIQA's several folders are joined by "+".
     folder: str
@@ -44,15 +58,26 @@ class Task:
     @cached_property
     def fingerprint(self) -> str:
         """Follows the candidates and their grouping, not the place or the format of the files."""
-        return fingerprint(self.kind, [(i.subtask, i.sentences, i.completions) for i in self.items])
+        suites = [
+            (i.formulas, i.metric, [w[1:] for w in i.regions.values()]) for i in self.items if isinstance(i, SuiteItem)
+        ]
+        return fingerprint(
+            self.kind, *[suites] * bool(suites), [(i.subtask, i.sentences, i.completions) for i in self.items]
+        )
 
     def weights(self) -> list[float]:
         """Each item's part in the score: subtasks count alike, in entity tracking within files that do."""
         groups = [item.phenomenon if self.kind == "entity_tracking" else "" for item in self.items]
         cells = [(group, item.subtask) for group, item in zip(groups, self.items, strict=True)]
         items_in = Counter(cells)
+        if self.kind == "syntaxgym" and {subtask for _, subtask in cells} - set(OUTSIDE_THE_MEAN):
+            items_in = Counter(cell for cell in cells if cell[1] not in OUTSIDE_THE_MEAN)
         subtasks_in = Counter(group for group, _ in items_in)
-        return [1 / (len(subtasks_in) * subtasks_in[cell[0]] * items_in[cell]) for cell in cells]
+        return [1 / (len(subtasks_in) * subtasks_in[c[0]] * items_in[c]) if c in items_in else 0.0 for c in cells]
+
+    @property
+    def is_of_words(self) -> bool:
+        return self.kind == "syntaxgym"
 
     def __str__(self) -> str:
         dropped = f'; {self.left_out:,} with "nothing" in an option are left out' if self.left_out else ""
@@ -66,22 +91,12 @@ class Source(NamedTuple):
     commit: str | None
     options: ReadOptions
     max_tokens: int | None
+    columns: Columns
 
 
-def load_tasks(
-    eval_data: str | Path,
-    cache_root: Path,
-    *,
-    encoding: str | None = None,
-    tsv_quotes: Literal["csv", "text"] | None = None,
-    revision: str | None = None,
-    max_tokens: int | None = None,
-) -> list[Task]:
-    """Read and check all tasks in a file, a folder tree, or the official sets ("babylm", "babylm_fast")."""
-    source = open_source(
-        eval_data, cache_root, encoding=encoding, tsv_quotes=tsv_quotes, revision=revision, max_tokens=max_tokens
-    )
-    return find_tasks(source)
+def load_tasks(eval_data: str | Path, cache_root: Path, **options: Any) -> list[Task]:
+    """Read and check all tasks in a file, a folder tree, or the official sets. `options` are `open_source`'s."""
+    return find_tasks(open_source(eval_data, cache_root, **options))
 
 
 def open_source(
@@ -92,6 +107,7 @@ def open_source(
     tsv_quotes: Literal["csv", "text"] | None = None,
     revision: str | None = None,
     max_tokens: int | None = None,
+    columns: Columns | None = None,
 ) -> Source:
     require(str(eval_data).strip(), "eval_data is empty. Give a folder of tasks, a file of pairs, or babylm.")
     if str(eval_data) in OFFICIAL_SETS:
@@ -105,16 +121,17 @@ def open_source(
         "or babylm for the official sets.",
     )
     options = ReadOptions(encoding=encoding, encoding_key="eval_encoding", tsv_quotes=tsv_quotes)
-    return Source(root, commit, options, max_tokens or MAX_TOKENS)
+    return Source(root, commit, options, max_tokens or MAX_TOKENS, columns or Columns())
 
 
 def find_tasks(source: Source, claims: Callable[[Path], bool] = lambda file: False) -> list[Task]:
     """The tasks of items. `claims` is asked of each file, and takes those of other tasks."""
-    found = _find_tasks(source.root, source.options, source.max_tokens, claims)
+    found = _find_tasks(source, claims)
     return [replace(task, commit=source.commit, max_tokens=source.max_tokens) for task in found]
 
 
-def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None, claims: Callable[[Path], bool]) -> list[Task]:
+def _find_tasks(source: Source, claims: Callable[[Path], bool]) -> list[Task]:
+    root = source.root
     if not root.is_dir():
         if claims(root):
             return []
@@ -122,8 +139,8 @@ def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None, claims
         require(not advice, f"eval_data={root} is an archive. {advice}")
         kind = _kind_of(root.parent)
         # One file of a task is not that task, so it keeps its own name.
-        return [_read_task(file_stem(root), kind, root.name, [root], options, max_tokens)]
-    folders = dict(_folders_with_items(root, set(), claims))
+        return [_read_task(file_stem(root), kind, root.name, [root], source)]
+    folders = dict(_folders_with_items(root, set(), claims, source))
     require(
         folders,
         f"eval_data={root} holds no task. Expected the challenge's folders (blimp_fast, "
@@ -133,7 +150,7 @@ def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None, claims
     folders = {folder: files for folder, files in folders.items() if files}
     if has_others or any(map(_kind_of, folders)):
         # The challenge's data also has tasks of other sorts, such as GLUE.
-        others = [f for f, files in folders.items() if not _kind_of(f) and not _has_pairs(files, options)]
+        others = [f for f, files in folders.items() if not _kind_of(f) and not _has_pairs(files, source)]
         if others:
             note(f"Not scored, being neither a known task nor pairs: {', '.join(map(str, others))}")
         folders = {folder: files for folder, files in folders.items() if folder not in others}
@@ -141,8 +158,8 @@ def _find_tasks(root: Path, options: ReadOptions, max_tokens: int | None, claims
     for name, places in _by_task(list(folders)).items():
         files = [file for place in places for file in folders[place]]
         folder = "+".join(map(_name_of, places))
-        tasks.append(_read_task(name, _kind_of(places[0]), folder, files, options, max_tokens))
-    order = [*CHALLENGE_FORMATS, None]
+        tasks.append(_read_task(name, _kind_of(places[0]), folder, files, source))
+    order = [*CHALLENGE_FORMATS, "syntaxgym", None]
     return sorted(tasks, key=lambda task: (order.index(task.kind), task.name))
 
 
@@ -164,35 +181,55 @@ def _kind_of(folder: Path) -> str | None:
 
 
 def _folders_with_items(
-    folder: Path, seen: set[Path], claims: Callable[[Path], bool]
+    folder: Path, seen: set[Path], claims: Callable[[Path], bool], source: Source
 ) -> Iterator[tuple[Path, list[Path]]]:
     """A folder of claimed files comes with an empty list."""
     seen.add(folder.resolve())
-    if (folder / "scores.json").is_file() and (folder / "details.json").is_file():
+    if (folder / "details.json").is_file() and any((folder / name).is_file() for name in ("scores.json", "scores.csv")):
         return  # An evaluation's own output.
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__")))
     claimed = [entry for entry in entries if entry.is_file() and claims(entry)]
     entries = [entry for entry in entries if entry not in claimed]
-    files = [entry for entry in entries if is_item_file(entry)]
+    files = [
+        entry for entry in entries if is_item_file(entry) or (not _kind_of(folder) and _is_headless(entry, source))
+    ]
     subfolders = [entry for entry in entries if entry.is_dir()]
-    name_unread(folder, entries, _kind_of)
+    name_unread(folder, [entry for entry in entries if entry not in files], _kind_of)
     if files or claimed:
         yield folder, files
     elif _kind_of(folder) and not subfolders:
         raise UserError(f"{folder} is named like a task, but holds no .jsonl file. Fill it or remove it.")
     for subfolder in subfolders:
         if subfolder.resolve() not in seen:
-            yield from _folders_with_items(subfolder, seen, claims)
+            yield from _folders_with_items(subfolder, seen, claims, source)
 
 
-def _has_pairs(files: list[Path], options: ReadOptions) -> bool:
-    for file in files:
+def _is_headless(file: Path, source: Source) -> bool:
+    """Whether it holds items, though it is no table."""
+    return file.is_file() and (is_suite(file, source.options) or holds_line_pairs(file, source.options, source.columns))
+
+
+def _pair_columns(file: Path, source: Source) -> tuple[str, str] | None:
+    """A header may lie under a title, where only a search for its names finds it."""
+    good = [source.columns.good] if source.columns.good else []
+    for required in [(), *((name,) for name in (*good, "sentence_good", *(pair[0] for pair in OTHER_PAIRS)))]:
         try:
-            _, first = next(read_records(file, (), options), (0, {}))
+            _, first = next(read_records(file, required, source.options, unusable=UnusableRows(file)), (0, {}))
+        except UserError:
+            continue
+        if names := pair_columns(file, first, source.columns):
+            return names
+    return None
+
+
+def _has_pairs(files: list[Path], source: Source) -> bool:
+    for file in files:
+        if not is_item_file(file) or _pair_columns(file, source):
+            return True
+        try:
+            next(read_records(file, (), source.options), None)
         except UserError:
             return True  # Reading it as pairs then reports the fault.
-        if any(str(name).strip().lower() in OWN_PAIRS.required for name in first):
-            return True
     return False
 
 
@@ -249,11 +286,29 @@ def _check_groups(rows: list[Row], name: str, unusable: UnusableRows | None) -> 
         caution(f"{rows[0].path}, {name_lines(blank)}: no {name}, so these are grouped apart from the others. {fix}")
 
 
-def _read_task(
-    name: str, kind: str | None, folder: str, files: list[Path], options: ReadOptions, max_tokens: int | None
-) -> Task:
-    form = CHALLENGE_FORMATS[kind] if kind else OWN_PAIRS
-    decoded = [item for file in files for item in _read_items(file, form, options, max_tokens)]
+def _read_file(file: Path, kind: str | None, source: Source) -> Sequence[Item | None]:
+    if is_suite(file, source.options):
+        return read_suite(file, source.options)
+    if file.suffix.lower() == ".txt":
+        return read_line_pairs(file, source.options, source.columns)
+    if kind or (names := _pair_columns(file, source)):
+        return _read_items(
+            file, CHALLENGE_FORMATS[kind] if kind else own_pairs(names), source.options, source.max_tokens
+        )
+    try:
+        return _read_items(file, own_pairs(None), source.options, source.max_tokens)
+    except UserError as error:
+        advice = (
+            " Name those of your pairs with eval_columns.good and eval_columns.bad. Words or regions go in stimuli=."
+        )
+        raise UserError(f"{error}{advice * ('has no column' in str(error))}") from None
+
+
+def _read_task(name: str, kind: str | None, folder: str, files: list[Path], source: Source) -> Task:
+    decoded = [item for file in files for item in _read_file(file, kind, source)]
+    if suites := [item for item in decoded if isinstance(item, SuiteItem)]:
+        require(len(suites) == len(decoded), f"{files[0].parent} holds both suites and pairs. Give each a folder.")
+        kind = "syntaxgym"
     items = [item for item in decoded if item]
     require(items, f'{files[0].parent}: every item has "nothing" in an option, so none is left to score.')
     if kind is None and (odd := [item for item in items if any(map(_INVISIBLE.search, item.sentences))]):

@@ -111,4 +111,4 @@ def _milestones(folder: Path) -> dict[str, Path]:
     found = [path for path in folder.glob("chck_*") if _MILESTONE.fullmatch(path.name) and path.is_dir()]
     for path in found:
         require(is_our_export(path), f"{path} is not a complete export. Move it away to upload the others.")
-    return {path.name: path for path in sorted(found, key=lambda path: (len(path.name), path.name))}
+    return {path.name: path for path in sorted(found, key=lambda path: path.name.replace("M", "000000").rjust(40))}

@@ -22,7 +22,7 @@ from babylm.files import atomic_folder, read_json, write_json, write_text
 from babylm.hf.bundle import ENTRY, shipped
 from babylm.hf.card import model_card
 from babylm.hf.load import FORMAT_VERSION, carried_class, load_model, quiet_transformers
-from babylm.hf.stages import SKETCH_FILE
+from babylm.hf.stages import COUNTS_FILE, SKETCH_FILE
 from babylm.hf.user_code import all_files, own_code, own_name
 from babylm.models.base import LanguageModel
 from babylm.models.heads import AUTO_CLASSES, GPT_BERT, KIND_OF_BACKEND, PLAIN, Kind, model_class
@@ -141,6 +141,8 @@ def write_export(
         write_card(draft, facts)
         if "sketch" in blueprint:
             np.save(draft / SKETCH_FILE, np.frombuffer(bytes.fromhex(blueprint["sketch"]), "<u8"))
+        if "counts" in blueprint:
+            np.save(draft / COUNTS_FILE, np.array(blueprint["counts"], dtype=np.int64))
         _verify(draft, blueprint, model, live)
 
 

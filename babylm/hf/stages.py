@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt
 FORMAT_VERSION = 1
 # In an export. It is hidden, and stays off the Hub, since it could confirm a guess at a private corpus.
 SKETCH_FILE = ".training_text.npy"
+COUNTS_FILE = "token_counts.npy"
 _OPTIONAL = ("setting", "track", "most_exposures")
 Role = Literal["weights", "teacher", "scorer"]
 

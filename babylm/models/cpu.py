@@ -1,6 +1,7 @@
 """All that tunes a CPU: settings of the process, sharing its cores, and a cheaper dropout."""
 
 import ctypes
+import functools
 import os
 import platform
 import threading
@@ -28,7 +29,7 @@ def tune_cpu() -> None:
     """Call once before training or scoring. It leaves a process that sees a GPU alone."""
     if not torch.cuda.is_available():
         _reuse_freed_memory()
-        _multiply_with_onednn()
+        multiply_with_onednn()
 
 
 def has_bfloat16() -> bool:
@@ -50,19 +51,26 @@ def _reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def _multiply_with_onednn() -> None:
+def multiply_with_onednn() -> None:
     """On AMD's CPUs, oneDNN multiplies about twice as fast as MKL, torch's default.
 
     Only "medium" precision reaches oneDNN. That also allows it to round to bfloat16, which it does where the
     hardware makes this faster, so the setting is kept only if a product stays exact.
     """
+    if _is_medium_exact():
+        torch.set_float32_matmul_precision("medium")
+
+
+@functools.cache
+def _is_medium_exact() -> bool:
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("medium")
-    for rows, inner in [(64, 64), (1024, 256)]:
-        values = torch.full((rows, inner), 1 + 2**-20, dtype=torch.float32)
-        if not torch.equal(values @ torch.eye(inner, dtype=torch.float32), values):
-            torch.set_float32_matmul_precision(before)
-            return
+    try:
+        with torch.autocast("cpu", enabled=False):
+            samples = [torch.full(shape, 1 + 2**-20, dtype=torch.float32) for shape in [(64, 64), (1024, 256)]]
+            return all(torch.equal(x @ torch.eye(x.shape[1], dtype=torch.float32), x) for x in samples)
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 # Keeps torch quick on cores that other processes use too.

@@ -105,6 +105,8 @@ def obstacle(metric: str, one: Run, other: Run) -> str | None:
     if metric.startswith("eval/"):
         if differ(lambda run: run.scored_on(metric).fingerprint):
             return "different evaluation sets"
+        if differ(lambda run: run.scored_on(metric).settings):
+            return "different ways of scoring"
         # Objectives are compared as the challenge does it, each under its own scorer.
         is_meant = differ_in(("objective._target_", "choices.objective", "evaluation.backend"))
         return "different scorers" if differ(lambda run: run.scored_on(metric).backend) and not is_meant else None

@@ -61,6 +61,8 @@ def print_conclusion(folder: RunFolder, config: dict[str, Any], summary: dict[st
 def _formatted(name: str, value: float | None) -> str:
     if value is None:
         return ""
+    if "/delta_ll" in name:
+        return f"{value:.4f}"
     if name.startswith(("eval/reading", "eval/aoa")):
         return f"{value:.2f}"
     return f"{value:.1f}%" if name.startswith("eval/") else f"{value:.3f}"

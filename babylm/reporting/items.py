@@ -109,7 +109,9 @@ def _read_items(path: Path) -> dict[str, dict[Item, Answer]]:
 
 def _answer(row: dict[str, Any]) -> Answer:
     right, *wrong = row.get("log_probs") or (0, 0)
-    return Answer(float(row["correct"]), right - max(wrong, default=right), row.get("sentences", []))
+    return Answer(
+        float(row["correct"]), right - max(wrong, default=right), row.get("sentences", []) * ("surprisals" not in row)
+    )
 
 
 def _compare(
@@ -147,6 +149,7 @@ def _compare(
 
 
 def _tally(change: np.ndarray, weights: np.ndarray) -> Tally:
+    weights = weights if weights.any() else np.ones(len(weights))  # a part that the task's score leaves out
     count, shares = len(change), weights / weights.sum()
     points = float(100 * shares @ change)
     variance = float(np.sum((shares * (100 * change - points)) ** 2)) * count / max(1, count - 1)

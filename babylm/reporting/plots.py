@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
 from babylm.console import one_line
 from babylm.reporting.statistics import Estimate
@@ -136,14 +136,24 @@ def bands(lines: Sequence[Line], x_label: str, y_label: str, is_log: bool = Fals
             estimates = list(points.values())
             if any(each.low is not None for each in estimates):
                 axes.fill_between(list(points), *_bounds(estimates), color=colour(index), alpha=0.15, linewidth=0)
-            look = _look(index, markevery=1 + len(points) // 8 if len(lines) > 1 or len(points) < 15 else [])
+            look = _look(
+                index,
+                markevery=1 + len(points) // 8 * (not is_log) if len(lines) > 1 or len(points) < 15 or is_log else [],
+            )
             axes.plot(list(points), [each.value for each in estimates], label="line", **look)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         if is_log:
-            xs = [x for line in lines for x in line.points]
-            axes.set_xscale("log")
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(xs) <= 100 * min(xs) else (1,)))
-            axes.xaxis.set_minor_formatter(NullFormatter())
+            xs = sorted({x for line in lines for x in line.points})
+            first = next((x for x in xs if x > 0), 1)
+            ticks = LogLocator(subs=(1, 2, 5) if xs[-1] <= 100 * first else (1,)).tick_values(
+                first, max(xs[-1], 2 * first)
+            )
+            # The untrained model, at 0, stands a little to the left of the logarithmic part.
+            axes.set_xscale("symlog", linthresh=first, linscale=0.4) if xs[0] <= 0 else axes.set_xscale("log")
+            axes.set_xticks(
+                [0] * bool(xs[0] <= 0) + [tick for tick in ticks if first <= tick <= 1.1 * xs[-1]] or xs[:1]
+            )
+            axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         _label(axes, x_label, y_label)
 
@@ -171,6 +181,21 @@ def against_number(lines: Sequence[Line], best: tuple[float, float] | None, x_la
 
     legend = [line.label for line in lines if line.label]
     return Plot(draw, 2.0, [*legend, *([f"best mean, at {best[0]:g}"] if best else [])])
+
+
+def by_category(lines: Sequence[Line], names: Sequence[str], x_label: str, y_label: str) -> Plot:
+    """The points of a line are at the indices of `names`. Lines are shifted a little, so that intervals show."""
+
+    def draw(axes: Axes) -> None:
+        for place, (index, _, points) in enumerate(lines):
+            xs = np.array(list(points)) + 0.3 * (place - (len(lines) - 1) / 2) / len(lines)
+            axes.plot(xs, [each.value for each in points.values()], label="line", **_look(index))
+            axes.vlines(xs, *_bounds(list(points.values())), color=colour(index), linewidth=0.8)
+        slanted: Any = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 30 else {}
+        axes.set_xticks(range(len(names)), [_wrapped(name, _LABEL_CHARS) for name in names], **slanted)
+        _label(axes, x_label, y_label)
+
+    return Plot(draw, 2.2, [line.label for line in lines])
 
 
 def stacked(shares: Sequence[Mapping[float, float]]) -> Plot:

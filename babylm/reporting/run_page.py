@@ -9,7 +9,7 @@ from typing import Any
 
 from babylm.console import note
 from babylm.evaluation.loading import locate
-from babylm.evaluation.milestones import run_of, words_of
+from babylm.evaluation.milestones import is_milestone, run_of, words_of
 from babylm.evaluation.score_store import Score, stored_scores
 from babylm.files import read_json, write_text
 from babylm.output import FolderTakenError
@@ -135,8 +135,8 @@ def milestone_parts(entries: Sequence[Score]) -> Iterator[page.Html]:
     """Each task against the words seen."""
     series: dict[tuple[str, str, str, str], dict[str, float]] = defaultdict(dict)
     for entry in entries:
-        if entry.milestone:
-            method = entry.backend or f"seed={entry.seed} {entry.settings}".strip()
+        if entry.milestone and is_milestone(entry.milestone):
+            method = f"{entry.backend or f'seed={entry.seed}'} {entry.settings}".strip()
             series[entry.name, entry.folder, method, entry.fingerprint][entry.milestone] = entry.score
     if not series:
         return

@@ -47,7 +47,7 @@ class Run:
         groups = defaultdict(list)
         for score in self.stored:
             if score.milestone is None:
-                groups[score.name, score.fingerprint, score.backend].append(score)
+                groups[score.name, score.fingerprint, score.backend, score.settings].append(score)
         return list(groups.values())
 
     @cached_property

@@ -87,6 +87,13 @@ def group_runs(
     return sorted(by_values.values(), key=rank), repeats
 
 
+def varying_values(runs: Sequence[Run], defaults: Defaults) -> list[dict[str, str | None]]:
+    """For each run, the value of every key that varies between them, the seed aside."""
+    keys = _result_keys(runs)
+    varying = _varying(keys, defaults)
+    return [{key: own.get(key) for key in varying} for own in keys]
+
+
 def _result_keys(runs: Sequence[Run]) -> list[Keys]:
     ignored: set[str] = set()
     if len({run.seed for run in runs}) > 1:

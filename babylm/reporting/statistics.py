@@ -95,7 +95,7 @@ _MOST_DECIMALS = 8
 
 def _decimals(metric: str) -> int:
     in_percent = metric.startswith("eval/") or metric.endswith(("wer", "bleu", "chrf"))
-    return 2 if in_percent else 4
+    return 2 if in_percent and "/delta_ll" not in metric else 4
 
 
 def number(metric: str, value: float, signed: bool = False) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from babylm.reporting import plots, statistics
 from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import Comparison, Result
+from babylm.reporting.learning_curves import learning_curves
 from babylm.reporting.plots import Line, Plot
 from babylm.reporting.runs import Run
 
@@ -26,12 +27,15 @@ class MetricPlot(NamedTuple):
 
 def sweep_plots(comparison: Comparison) -> list[MetricPlot]:
     found: dict[str, MetricPlot] = {}
-    for metric in comparison.by_metric:
-        for kind, caption, drawn in _of_metric(comparison, metric):
-            name = re.sub(r"[^A-Za-z0-9_]+", "-", f"{metric[:80]} {kind[:80]}")
-            # Some file systems ignore case, and metrics may differ only in what a file's name leaves out.
-            name += f"-{len(found)}" * (name.lower() in found)
-            found[name.lower()] = MetricPlot(metric, name, caption, drawn)
+    drawn = [(metric, *each) for metric in comparison.by_metric for each in _of_metric(comparison, metric)]
+    for metric, phenomenon, plot in learning_curves(comparison):
+        caption = f"{phenomenon or 'The whole task'} by words seen, with the 95% interval over seeds"
+        drawn.append((metric, f"learning {phenomenon}".strip(), caption, plot))
+    for metric, kind, caption, plot in drawn:
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", f"{metric[:80]} {kind[:80]}")
+        # Some file systems ignore case, and metrics may differ only in what a file's name leaves out.
+        name += f"-{len(found)}" * (name.lower() in found)
+        found[name.lower()] = MetricPlot(metric, name, caption, plot)
     return list(found.values())
 
 

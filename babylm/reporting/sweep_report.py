@@ -12,6 +12,7 @@ from babylm.reporting import page, statistics, sweep_tables
 from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import FEWEST_SEEDS, Comparison, Result, compare
 from babylm.reporting.items import ItemComparison, compare_items
+from babylm.reporting.learning_curves import curves_csv
 from babylm.reporting.paper_table import PaperTable, find_scored_models, paper_table
 from babylm.reporting.runs import counted, find_runs, is_run_folder
 from babylm.reporting.settings import Defaults, with_names
@@ -91,12 +92,14 @@ def write_sweep_report(
         "results.md": as_markdown(table) + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks),
         "results.tex": as_latex(table, remarks, comparison.warnings),
     }
+    if curves := curves_csv(comparison):
+        files["curves.csv"] = curves
     if items:
         files["items.csv"] = sweep_tables.items_csv(items)
     if any(each.sentences for each in items):
         files["sentences.csv"] = sweep_tables.sentences_csv(items)
     # What an earlier report wrote beside these would pass for current.
-    with output.claimed(), output.writing("items.csv", "sentences.csv", "figures/*") as draft:
+    with output.claimed(), output.writing("curves.csv", "items.csv", "sentences.csv", "figures/*") as draft:
         for name, content in files.items():
             write_text(draft / name, content)
         (draft / "figures").mkdir()

@@ -76,6 +76,7 @@ class PretrainingModule(StepModule):
         config.trained_length = max(filter(None, lengths))
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
         self.blueprint["sketch"] = data.seen_text.astype("<u8").tobytes().hex()
+        self.blueprint["counts"] = data.prepared.train.counts.tolist()
         require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = inheritance.words_seen
         self._recorded: RecordedStep | None = None

@@ -42,7 +42,8 @@ INCIDENTAL = (
 )
 # An unfinished run may be scored and watched otherwise, and find its files elsewhere: it knows their content.
 _MOVABLE = (
-    *("eval_data", "eval_encoding", "eval_tsv_quotes", "eval_revision", "eval_max_tokens", "evaluation", "callbacks"),
+    *("eval_data", "eval_encoding", "eval_tsv_quotes", "eval_revision", "eval_max_tokens", "eval_columns"),
+    *("evaluation", "callbacks"),
     *("data.train", "data.valid", "data.audio_root", "data.parallel_text_data"),
     *("data.config_yaml", "data.src_dict", "data.tgt_dict", "data.src_sentencepiece", "data.tgt_sentencepiece"),
 )

@@ -6,8 +6,8 @@ import pytest
 from babylm.corpus.reading import ReadOptions
 from babylm.errors import UserError
 from babylm.evaluation.aoa import AoaResult, child_age, model_age, read_aoa
-from babylm.evaluation.scorer import Scorer
 from babylm.evaluation.scoring import score_task
+from babylm.evaluation.token_scores import TokenScorer
 from babylm.models.heads import GPT_BERT
 from benchmarks.plain_human import completion_surprisal
 from tests.evaluation.made_up import shares, write_aoa
@@ -59,7 +59,7 @@ def test_without_a_correlation_the_score_is_zero(tmp_path):
 @pytest.mark.parametrize("model_type, backend", [("gpt2", "causal"), ("bert", "mlm"), (GPT_BERT, "mntp")])
 def test_a_word_is_scored_as_the_completion_of_each_context(tmp_path, model_type, backend):
     model, tokenizer = small_model(model_type, backend), byte_tokenizer()
-    found = score_task(Scorer(model, tokenizer, backend), read_aoa(write_aoa(tmp_path), ReadOptions()))
+    found = score_task(TokenScorer(model, tokenizer, backend), read_aoa(write_aoa(tmp_path), ReadOptions()))
     expected = [
         completion_surprisal(model, tokenizer, backend, text, "dog") for text in ("Look at the", "I want a big")
     ]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from babylm.evaluation.loading import load_scored_model, locate
-from babylm.evaluation.scorer import Scorer
 from babylm.evaluation.scoring import evaluate, score_task
 from babylm.evaluation.suite import load_suite
+from babylm.evaluation.token_scores import TokenScorer
 from babylm.models.cpu import tune_cpu
 from tests.evaluation.support import flat_scores, load
 from tests.lab import slow_but
@@ -62,7 +62,7 @@ def test_distilgpt2_gets_the_official_reading_values_on_every_fortieth_word(real
     file = real_data / "eval/official_scores/distilgpt2.causal.reading.jsonl"
     rows = [json.loads(line) for line in file.read_text().splitlines()][::40]
     (task,) = load_suite(real_data / "eval/reading", real_data)
-    scorer = Scorer(**vars(subjects("distilbert/distilgpt2")))
+    scorer = TokenScorer(**vars(subjects("distilbert/distilgpt2")))
     found = score_task(scorer, replace(task, words=task.words[::40], previous=task.previous[::40]))
     for name in ("pred", "prev_pred"):
         ours, official = np.array(found[name], dtype=float), np.array([row[name] for row in rows], dtype=float)

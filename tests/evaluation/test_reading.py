@@ -7,12 +7,12 @@ import pytest
 import torch
 from scipy.stats import linregress
 
+from babylm import Scorer
 from babylm.errors import UserError
-from babylm.evaluation.reading import ReadingResult, Word
-from babylm.evaluation.scorer import Scorer
+from babylm.evaluation.reading import ReadingResult
 from babylm.evaluation.scoring import score_task
 from babylm.evaluation.suite import load_suite
-from babylm.evaluation.surprisal import Surprisals
+from babylm.evaluation.token_scores import TokenScorer
 from babylm.models.heads import GPT_BERT
 from benchmarks.plain_human import reading_surprisal
 from tests.evaluation.made_up import SENTENCES, reading_rows, write_table
@@ -34,7 +34,7 @@ def read_csv(path):
 def test_reading_gives_what_a_loop_over_the_pieces_of_each_word_gives(tmp_path, model_type, backend):
     (task,) = suite(write_table(tmp_path / "reading_data.csv", rows := reading_rows()))
     model, tokenizer = small_model(model_type, backend), byte_tokenizer()
-    found = score_task(Scorer(model, tokenizer, backend), task)
+    found = score_task(TokenScorer(model, tokenizer, backend), task)
     for index in (0, 1, 5, 6, 7):
         row = rows[index]
         assert found["pred"][index] == pytest.approx(
@@ -63,7 +63,10 @@ def test_the_surprisals_of_a_lines_words_add_up_to_that_of_the_line(tmp_path, st
     model, tokenizer = small_model("gpt2", "causal"), byte_tokenizer(start_token)
     (tmp_path / "text.txt").write_text("Él  saw =it.\r\n\r\nGo <s>!\r\n", encoding="utf-8-sig")
     run_evaluation(
-        save(tmp_path / "m", model, tokenizer), surprisal=str(tmp_path / "text.txt"), output_dir=str(tmp_path / "out")
+        save(tmp_path / "m", model, tokenizer),
+        surprisal=str(tmp_path / "text.txt"),
+        word_boundary=False,
+        output_dir=str(tmp_path / "out"),
     )
     rows = read_csv(tmp_path / "out/surprisal.csv")
     assert [(row["line"], row["word"]) for row in rows] == [
@@ -80,16 +83,16 @@ def test_the_surprisals_of_a_lines_words_add_up_to_that_of_the_line(tmp_path, st
 
 
 def test_a_masked_model_sees_nothing_of_what_follows_a_word():
-    surprisals = Surprisals(Scorer(small_model("bert", "mlm"), byte_tokenizer(), "mlm"))
-    same, other_end, other_start = surprisals.in_text(
-        [Word(text, 2, 5) for text in ("a cat ran", "a cat is", "b cat ran")]
+    words = Scorer(small_model("bert", "mlm"), byte_tokenizer()).words(
+        ["a cat ran", "a cat is", "b cat ran"], left_only=True
     )
+    same, other_end, other_start = words.query("word == 'cat'").surprisal
     assert same == other_end != other_start
 
 
 def test_a_text_longer_than_the_context_is_read_through_a_window(capsys):
     model, text = small_model("gpt2", "causal", n_positions=17), "abcdefghijklmnopqrstuvwx y"
-    (found,) = Surprisals(Scorer(model, byte_tokenizer(), "causal")).in_text([Word(text, 25, 26)])
+    found = Scorer(model, byte_tokenizer(), word_boundary=False).words(text).surprisal[1]
     assert found == pytest.approx(-sum(token_scores(model, byte_tokenizer(), "causal", text[16:], " y")), abs=1e-3)
     assert "longer than the model's 16 tokens" in capsys.readouterr().err
 
@@ -110,7 +113,9 @@ def test_an_own_table_is_scored_by_what_surprisal_adds_to_length_and_place(tmp_p
                 rows.append({"Word": word, "RT": time, **where})
                 columns.append((time, surprisal, 1, len(word), place, len(word) * place))
     table = write_table(tmp_path / "times.tsv", [*rows, rows[0] | {"RT": "NA", next(iter(where)): ""}], delimiter="\t")
-    scores = run_evaluation(save(tmp_path / "m", model), str(table), output_dir=str(tmp_path / "out")).scores
+    scores = run_evaluation(
+        save(tmp_path / "m", model), str(table), word_boundary=False, output_dir=str(tmp_path / "out")
+    ).scores
     # The gain is the squared partial correlation.
     data = torch.tensor(columns, dtype=torch.float64)
     basis = torch.linalg.qr(data[:, 2:]).Q

@@ -107,6 +107,7 @@ def test_shortcuts_save_arithmetic(tmp_path, model_type, backend, saving):
     row = {"input_prefix": BOXES, "options": [f"a {letter}." for letter in "abcdefgh"], "numops": 1}
     tasks = load(write_rows(tmp_path / "entity_tracking/regular.jsonl", [row]).parent)
     model = small_model(model_type, backend)
+    evaluate(model, TOKENIZER, backend, tasks)  # a process's one test of the CPU's products is no part of scoring
     with FlopCounterMode(display=False) as ours:
         evaluate(model, TOKENIZER, backend, tasks)
     with FlopCounterMode(display=False) as plain:

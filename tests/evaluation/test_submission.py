@@ -282,7 +282,7 @@ def test_after_a_kill_two_processes_finish_the_rest_with_the_results_of_one(fore
     os.killpg(running.process.pid, signal.SIGKILL)
     assert running.wait().status == -signal.SIGKILL
     shutil.rmtree(next(tmp_path.glob("two/work/[!.]*")))  # so that two are left, however late the kill came
-    output = call("babylm.submit", *command, "devices=[cpu,cpu]", cwd=tmp_path).succeeded().output
+    output = Running("babylm.submit", *command, "devices=[cpu,cpu]", cwd=tmp_path).wait().succeeded().output
     assert "of 8 results are there already" in output and "cpu: rte" in output
     name = "all_full_preds_and_fast_scores_mlm.json"
     assert read(tmp_path / "two" / name) == read(tmp_path / "one" / name)

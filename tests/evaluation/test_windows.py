@@ -47,7 +47,11 @@ def test_pairs_surprisals_and_teaching_do_not_depend_on_untrained_positions(lab,
 
     def entries(folder):
         given = [f"model_path={gpt2}", f"eval_data={pairs}", f"surprisal={tmp_path / 'story.txt'}"]
-        scored = evaluate(load_config("evaluate", [*given, f"output_dir={folder}"])).results[0].log_probs[0]
+        scored = (
+            evaluate(load_config("evaluate", [*given, "word_boundary=false", f"output_dir={folder}"]))
+            .results[0]
+            .log_probs[0]
+        )
         words = [float(row["surprisal"]) for row in csv.DictReader((folder / "surprisal.csv").open())]
         taught = ["objective=clm", "data.max_seq_len=48", f"distill.teachers={gpt2}", "trainer.max_steps=1"]
         return scored, words, lab.fit(folder / "student", *taught)[1][0]["train/teacher_kl"]

@@ -44,7 +44,10 @@ def command_keys(name, conf=CONF):
     config.pop("hydra", None)
     entries, keys = config.pop("defaults", ()), dotted(config)
     for entry in entries:
-        if isinstance(entry, str):
+        if "@" in entry:
+            file, _, package = entry.partition("@")
+            keys |= dotted({package: read_yaml(conf / f"{file}.yaml")})
+        elif isinstance(entry, str):
             keys |= set() if entry == "_self_" else command_keys(entry, conf)
         elif (group := next(iter(entry))) == "callbacks":
             keys.add(group)

@@ -45,6 +45,7 @@ def with_means(entries: Mapping[str, Score]) -> dict[str, Score]:
             backend=max(part.backend for part in parts),
             caveat=f"{name} {', and '.join(remarks)}." if remarks else "",
             items=None,
+            phenomena={},
         )
     return found
 
@@ -100,6 +101,8 @@ class Submission:
             scores = {own: result.overall.score} if isinstance(result, TaskResult) else result.scores
             task, caveat = result.task, f"{self.short[name]}." if name in self.short else ""
             entry = Score(own, 0, task.fingerprint, task.folder, self.backend, caveat=caveat)
+            if isinstance(result, TaskResult):
+                entry = replace(entry, phenomena={name: part.score for name, part in result.by("phenomenon").items()})
             entries |= {key: replace(entry, name=key, score=score) for key, score in scores.items()}
         return entries
 
