@@ -23,6 +23,7 @@ from babylm.evaluation.jobs import Job, Worker, acquisition_of, backends_of, run
 from babylm.evaluation.loading import Location, locate, read_config
 from babylm.evaluation.long_tables import ScoredModel, write_long_tables, write_scores
 from babylm.evaluation.milestones import Milestone, find_milestones, is_milestone, run_of
+from babylm.evaluation.reading import has_words_only
 from babylm.evaluation.results import Conventions, Evaluation, check_backend, print_evaluation
 from babylm.evaluation.score_store import ScoreStore
 from babylm.evaluation.stimuli import Stimuli, read_stimuli, read_text
@@ -51,7 +52,7 @@ class _Run:
 
 @keeping_cautions()
 def run_evaluation(given: DictConfig) -> Evaluation:
-    config = EvaluateConfig.of(given)
+    config = _with_stimuli_in_their_place(EvaluateConfig.of(given))
     require(
         config.eval_data is not None or config.surprisal or config.stimuli,
         "eval_data is required: add eval_data=... or stimuli=... to the command.",
@@ -118,10 +119,20 @@ def _sweep(config: EvaluateConfig) -> list[_Run]:
     return [_Run(run.name, locate(str(run.folder)), own) for run, own in zip(found, keys, strict=True)]
 
 
+def _read_options(config: EvaluateConfig) -> ReadOptions:
+    return ReadOptions(encoding=config.eval_encoding, encoding_key="eval_encoding", tsv_quotes=config.eval_tsv_quotes)
+
+
+def _with_stimuli_in_their_place(config: EvaluateConfig) -> EvaluateConfig:
+    path = Path(config.eval_data or "").expanduser()
+    if config.stimuli or not (path.is_file() and has_words_only(path, _read_options(config), config.eval_columns)):
+        return config
+    note(f"{path} has neither pairs nor reading times (eval_columns.measures), so it is scored as stimuli.")
+    return config.model_copy(update={"eval_data": None, "stimuli": config.eval_data})
+
+
 def _stimuli(config: EvaluateConfig) -> list[Stimuli]:
-    options = ReadOptions(
-        encoding=config.eval_encoding, encoding_key="eval_encoding", tsv_quotes=config.eval_tsv_quotes
-    )
+    options = _read_options(config)
     found = [read_stimuli(Path(config.stimuli).expanduser(), options, config.eval_columns)] if config.stimuli else []
     for table in found:
         note(f"Found {table}")

@@ -11,6 +11,8 @@ from pydantic import NonNegativeInt
 
 from babylm.errors import UserError, require
 
+INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u200b\u2060\ufeff]")
+
 
 @dataclass(frozen=True)
 class Columns:

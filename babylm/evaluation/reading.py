@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -17,7 +17,7 @@ from babylm.console import caution, note
 from babylm.corpus.reading import ReadOptions
 from babylm.corpus.tables import UnusableRows, read_records
 from babylm.errors import UserError, require
-from babylm.evaluation.formats import Columns, as_list, file_stem, is_item_file
+from babylm.evaluation.formats import Columns, as_list, file_stem, is_item_file, pair_columns
 from babylm.evaluation.word_tables import WordTable, find_texts, read_rows
 from babylm.evaluation.words import Word, after, words_in
 from babylm.files import write_json, write_text
@@ -96,6 +96,12 @@ def _header(path: Path, options: ReadOptions, columns: Columns) -> list[str]:
 
 def is_reading_table(path: Path, options: ReadOptions, columns: Columns) -> bool:
     return file_stem(path) == "reading_data" or bool(_measures(_header(path, options, columns), columns))
+
+
+def has_words_only(path: Path, options: ReadOptions, columns: Columns) -> bool:
+    """Whether it is a table of words or regions without reading times."""
+    names = _header(path, options, columns) or _header(path, options, replace(columns, text="region"))
+    return bool(names) and not (is_reading_table(path, options, columns) or pair_columns(path, names, columns))
 
 
 def is_count_table(path: Path, options: ReadOptions) -> bool:
@@ -245,7 +251,7 @@ def held_out_gain(response: np.ndarray, baseline: np.ndarray, surprisals: np.nda
             errors = response - design @ np.linalg.lstsq(design[folds != fold], response[folds != fold], rcond=None)[0]
             variance = np.square(errors[folds != fold]).mean()
             total -= (np.square(errors[folds == fold]) / variance + np.log(2 * np.pi * variance)).sum() / 2
-        return total / len(response)
+        return float(total) / len(response)
 
     design = np.column_stack([np.ones(len(response)), baseline])
     return log_likelihood(np.column_stack([design, surprisals])) - log_likelihood(design)

@@ -17,6 +17,7 @@ from babylm.errors import UserError, require
 from babylm.evaluation.download import OFFICIAL_SETS, download_official
 from babylm.evaluation.formats import (
     CHALLENGE_FORMATS,
+    INVISIBLE,
     OTHER_PAIRS,
     Columns,
     Format,
@@ -37,7 +38,6 @@ MAX_TOKENS = 2048
 _CHALLENGE_FOLDER = re.compile(
     r"(blimp|supplement|ewok)_(?:filtered|fast)|(entity_tracking)(?:_fast)?|(comps)|(global_piqa).*"
 )
-_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u200b\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -311,7 +311,7 @@ def _read_task(name: str, kind: str | None, folder: str, files: list[Path], sour
         kind = "syntaxgym"
     items = [item for item in decoded if item]
     require(items, f'{files[0].parent}: every item has "nothing" in an option, so none is left to score.')
-    if kind is None and (odd := [item for item in items if any(map(_INVISIBLE.search, item.sentences))]):
+    if kind is None and (odd := [item for item in items if any(map(INVISIBLE.search, item.sentences))]):
         caution(
             f"{odd[0].place} has a no-break space or an invisible character, which is scored as it stands "
             f"({len(odd):,} of {len(items):,} items do)."

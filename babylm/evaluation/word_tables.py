@@ -15,11 +15,11 @@ from babylm.console import caution
 from babylm.corpus.reading import ReadOptions
 from babylm.corpus.tables import UnusableRows, read_records
 from babylm.errors import UserError, require
-from babylm.evaluation.formats import Columns, as_list
+from babylm.evaluation.formats import INVISIBLE, Columns, as_list
 from babylm.evaluation.words import Word, after, joined
 
 # In the order in which they are taken for the text of a row.
-_TEXT = ("word", "words", "token", "region_text", "content", "phrase", "text", "stimulus", "sentence", "region")
+_TEXT = ("word", "words", "token", "region_text", "content", "phrase", "text", "stimulus", "sentence")
 _OF_SENTENCES = ("stimulus", "sentence")
 _NUMBERED = "[_ .]?(id|nr|no|num|number|index|idx)"
 _ITEM = f"(sent|sentence|text|story|trial|item|stimulus|paragraph|passage|article)({_NUMBERED})?"
@@ -113,9 +113,10 @@ def find_texts(table: WordTable, columns: Columns, values: Sequence[str] = ()) -
     given = table.given(columns.conditions, "conditions")
     table.conditions = [name for name in table.named(_CONDITION) if name in others] if given is None else given
     readers = table.named(_READER) if values else []
+    _check_cells(table)
     others = [name for name in others if name not in (*table.item, *table.conditions, *regions, *numbers, *readers)]
     prose = [
-        name for name in table.named("|".join(("item", *_TEXT[3:-1]))) if name != table.text and _is_prose(table, name)
+        name for name in table.named("|".join(("item", *_TEXT[3:]))) if name != table.text and _is_prose(table, name)
     ]
     whole = next((name for name in prose if all(map(str.__contains__, table.cells(name), spellings))), None)
     context = context or next((name for name in prose if name.lower() == "item" and not whole), None)
@@ -145,6 +146,19 @@ def find_texts(table: WordTable, columns: Columns, values: Sequence[str] = ()) -
     if given is None and (is_by_sentence or context or whole):
         table.conditions += [name for name in others if name not in (context, whole) and _is_factor(table, name, whole)]
         table.item = [name for name in table.item if name != whole] or table.item
+
+
+def _check_cells(table: WordTable) -> None:
+    spellings, items = table.cells(table.text), table.keys(table.item)
+    require(any(spellings), f"{table.path}: {table.text} is empty in every row. Name the text in eval_columns.text.")
+    if odd := [row for row, cell in enumerate(spellings) if INVISIBLE.search(cell)]:
+        problem = f"a no-break space or an invisible character is scored as it stands ({len(odd):,} rows have one)."
+        caution(str(table.refusal(odd[0], problem)))
+    # A spreadsheet saves merged cells as one value and then blanks.
+    for name in (name for name in (*table.item, *table.conditions) if not _is_prose(table, name)):
+        for row, (above, cell) in enumerate(pairwise(table.cells(name)), 1):
+            if above and not cell and (name in table.item or items[row] == items[row - 1]):
+                raise table.refusal(row, f"{name} is blank. If cells were merged, unmerge them and fill in every row.")
 
 
 def _is_number(cell: str) -> bool:
@@ -282,8 +296,8 @@ def _by_order(table: WordTable, unnamed: Sequence[str], readers: Sequence[str], 
         if table.region and given is None and (again := _restarts(table, rows)):
             raise table.refusal(
                 again[0],
-                f"{table.region} {table.cells(table.region)[again[0]]} comes a second time in one sentence. Name the "
-                "columns that tell an item's sentences apart in eval_columns.conditions.",
+                f"{table.region} {table.cells(table.region)[again[0]]} comes a second time in one sentence. Check the "
+                "rows above, or name the columns that tell an item's sentences apart in eval_columns.conditions.",
             )
         last[keys[rows[0]]] = rows
     repeats = sum(spellings[a] == spellings[b] != "" for rows in texts for a, b in pairwise(rows))

@@ -71,7 +71,8 @@ def test_each_row_is_found_in_its_own_sentence(tmp_path, layout):
         (DESIGN.sort_values("region"), "continues a text.*eval_columns.position", None),
         (BY_WORD.drop(columns="filler"), "other text at zone 3.*eval_columns.conditions", None),
         (pd.DataFrame({"text": ["A b.", "C d."], "sentence": ["E f.", "G h."]}), "eval_columns.text", {"text": "text"}),
-        (DESIGN.rename(columns={"text": "x", "region": "y"}), "eval_columns.text", None),
+        (DESIGN.assign(item=DESIGN.item.where(DESIGN.region == "prefix")), "line 3: item is blank", None),
+        (DESIGN.rename(columns={"text": "x"}), "eval_columns.text", None),
     ],
 )
 def test_a_table_that_can_be_read_in_two_ways_names_the_key_that_settles_it(tmp_path, frame, words, key):
@@ -249,3 +250,12 @@ def test_keys_name_the_columns_that_have_no_usual_name(tmp_path):
     clean.set_axis(list("abcde"), axis=1).sort_values("a").to_csv(tmp_path / "t.csv", index=False)
     keys = dict(zip(("text", "position", "item", "measures", "frequency"), "abcde", strict=True))
     assert scores_of(tmp_path / "t.csv", **keys)[0] == pytest.approx(expected)
+
+
+def test_regions_that_are_given_as_eval_data_get_their_surprisals(tmp_path):
+    DESIGN.to_csv(table := tmp_path / "t.csv", index=False)
+    model = save(tmp_path / "m", small_model("gpt2", "causal"))
+    one, other = (
+        run_evaluation(model, **{key: str(table)}, output_dir=str(tmp_path / key)) for key in ("eval_data", "stimuli")
+    )
+    assert (one.folder / "stimuli.csv").read_bytes() == (other.folder / "stimuli.csv").read_bytes()
