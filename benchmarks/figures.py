@@ -13,7 +13,7 @@ import yaml
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from babylm.config.data import build_data_module
+from babylm.config.text import build_data_module
 from babylm.files import read_json
 from babylm.tokenization.loading import load_tokenizer
 from babylm.training.checkpoint import read_checkpoint

@@ -5,6 +5,8 @@ defaults:
   - data: demo
   - tokenizer: morfessor_bpe
   - packing: concat
+  - filter: none
+  - transform: none
   # An experiment chooses in these groups too. What it sets there is not read.
   - curriculum: null
   - shuffle: null

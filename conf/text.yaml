@@ -11,7 +11,7 @@ data:
   tsv_quotes: null  # csv or text: what the quotes of a TSV file mean, where the file leaves that open
   encoding: null  # needed for anything but UTF-8, and UTF-16 with a BOM
   max_line_bytes: 134217728
-  rules: 3  # of reading, counting and sampling text. A run of an earlier release keeps the lower number that it began with
+  rules: 4  # of reading, counting and sampling text. A run of an earlier release keeps the lower number that it began with
   max_words: null  # train on a sample of this many words at most
   sample_seed: 0  # of that sample
   sampling_alpha: 1.0  # under 1 evens out the sources
@@ -23,6 +23,17 @@ data:
   micro_batch_size: null  # rows in one forward pass; changes memory, not results
   num_workers: 0
 
+filter:  # here, so that one sweep can mix the options of the group
+  pattern: null  # a regular expression, quoted twice: 'filter.pattern="\b(what|who)\b"'
+  path: null  # a file with a sentence on each line
+  encoding: null  # of that file, if it is not UTF-8 or UTF-16
+  keep: 0.0  # the share of the matches that stays
+  control: false  # true removes as many tokens of other sentences instead, as filter=random does
+  make_up: true  # replace what goes by unused text of its source, or else by repeating text
+  seed: 0  # of these choices; apart from the run's seed, so that a sweep prepares once
+transform:  # likewise
+  seed: null  # of shuffle_fixed and shuffle_local
+  window: null  # of shuffle_local, in tokens
 budget:
   max_corpus_words: null  # refuse a larger corpus
   max_words_seen: null  # shorten the run so that it sees no more

@@ -5,6 +5,8 @@ defaults:
   - data: demo
   - tokenizer: morfessor_bpe
   - packing: concat
+  - filter: none
+  - transform: none
   - curriculum: none
   - shuffle: none
   - masking: standard

@@ -10,7 +10,7 @@ import torch
 
 from babylm import load_config
 from babylm.config import CONF
-from babylm.config.data import build_data_module
+from babylm.config.text import build_data_module
 from babylm.corpus.demo import write_demo
 from babylm.train import train
 from tests import commands

@@ -113,6 +113,8 @@ CHANGES = {
         "data.source_weights": ("{a:9}", "data.train=@/two"),
         "data.languages": ("{train:{premium:2}}", "data.valid=null"),
         "data.seq_len_schedule": "[[8,0.5]]",
+        **{f"filter.{key}": In("data/test_filters.py") for key in read_yaml(CONF / "text.yaml")["filter"]},
+        **{f"transform.{key}": In("data/test_transforms.py") for key in ("seed", "window")},
         "budget.max_corpus_words": Refused("10"),
         "budget.max_words_seen": "200",
         "budget.milestones": ("false", "+data.languages.train.premium=0.0002", "data.valid=null"),
@@ -235,6 +237,8 @@ CHANGES = {
         "names": "[A,B]",
         "models": Refused("@/runs"),
         "metrics": "demo",
+        "decimals": "1",
+        **dict.fromkeys(("by_phenomenon", "spread", "chance"), In("reporting/test_effects.py")),
         "output_dir": In("test_output.py"),
     },
     "export": {

@@ -27,7 +27,14 @@ from babylm.evaluation.reading import has_words_only
 from babylm.evaluation.results import Conventions, Evaluation, check_backend, print_evaluation
 from babylm.evaluation.score_store import ScoreStore
 from babylm.evaluation.stimuli import Stimuli, read_stimuli, read_text
-from babylm.evaluation.suite import NO_SURPRISAL, WITHOUT_PROBABILITIES, AnyTask, load_suite, possible
+from babylm.evaluation.suite import (
+    NO_SURPRISAL,
+    WITHOUT_PROBABILITIES,
+    AnyTask,
+    load_suite,
+    possible,
+    possible_when_transformed,
+)
 from babylm.evaluation.tasks import select_tasks
 from babylm.files import require_writable, write_json
 from babylm.process import import_for_good
@@ -198,6 +205,8 @@ def _plan(
         if (backend := scorer.backend) == "rtd":
             require(not stimuli, f"there is no surprisal: {NO_SURPRISAL}.")
             tasks = possible(tasks, WITHOUT_PROBABILITIES, config.tasks is not None)
+        if scorer.language:
+            tasks = possible_when_transformed(tasks, config.tasks is not None)
         check_tasks(scorer, tasks)
         backends = {each.location: b for each, b in backends_of(run.milestones, run.location, backend).items()}
         may_choose = not (config.backend or config.within_word) and any(t.is_of_words for t in (*tasks, *stimuli))

@@ -13,6 +13,7 @@ from babylm.config.upgrade import upgrade
 from babylm.console import warn
 from babylm.errors import UserError
 from babylm.reporting.comparison import Comparison
+from babylm.reporting.paper_table import Style
 from babylm.reporting.settings import as_text
 from babylm.reporting.sweep_report import write_sweep_report
 
@@ -34,6 +35,8 @@ def run_report(config: ReportConfig) -> Comparison:
         else config.names,
         models=[Path(folder).expanduser() for folder in _listed(config.models)],
         metrics=_listed(config.metrics),
+        by_phenomenon=config.by_phenomenon,
+        style=Style(config.decimals, config.spread, config.mean, config.chance),
         upgrade=upgrade,
     )
 

@@ -1,5 +1,6 @@
 """A run from start to end: build its parts, fit, export, score and report."""
 
+import shutil
 from collections.abc import Sequence
 
 from lightning import Callback
@@ -9,10 +10,11 @@ from omegaconf import DictConfig
 from babylm.cli.ranks import start_ranks
 from babylm.config import text
 from babylm.config.attempt import attempt, finished_result
-from babylm.config.data import build_data_module
 from babylm.config.lineage import keep_validation_unseen, with_parents_settings
 from babylm.config.model import build_architecture
+from babylm.config.text import build_data_module
 from babylm.config.trainer import build_callbacks, build_loggers, build_trainer
+from babylm.data.filtering import REMOVED
 from babylm.hf.save import write_card
 from babylm.reporting.conclusion import announce, finish, print_conclusion
 from babylm.training.callbacks.exporting import ExportCallback, export_model
@@ -45,6 +47,9 @@ def run_training(config: DictConfig, callbacks: Sequence[Callback], loggers: Seq
 
         with opened(folder, settings, trainer):
             announce(module, folder)
+            if data.filtered and trainer.is_global_zero:
+                with folder.output.writing() as draft:
+                    shutil.copyfile(data.filtered.folder / REMOVED, draft / REMOVED)
             summary = fit(trainer, module, data, folder)
             if summary is None:
                 return folder.result()

@@ -13,7 +13,7 @@ from babylm.errors import UserError
 from babylm.trees import flatten
 
 OTHER_MODELS = ("init_from", "distill.teachers", "curriculum.model_path")
-_FILES = ("model.config", "tokenizer.path", "tokenizer.morfessor_model_path", "tokenizer.table")
+_FILES = ("filter.path", "model.config", "tokenizer.path", "tokenizer.morfessor_model_path", "tokenizer.table")
 
 
 def contents_of(settings: dict[str, Any]) -> dict[str, str]:

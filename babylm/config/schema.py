@@ -111,6 +111,11 @@ class ReportConfig(Schema):
     names: dict[Value, str] | list[str] | None
     models: str | list[str] | None
     metrics: str | list[str] | None
+    by_phenomenon: bool
+    decimals: Annotated[int, Field(ge=0, le=12)] | None
+    spread: Literal["interval", "sd", "none"]
+    mean: bool
+    chance: bool
 
 
 class ExportConfig(Schema):

@@ -1,24 +1,27 @@
 """Builds the parts of a text run from its settings. Only `build_module` does long work."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 import torch
+from omegaconf import DictConfig
 
 from babylm.config.attempt import changed_data
-from babylm.config.building import build, checked, target_of
-from babylm.config.data import build_tasks
+from babylm.config.building import build, checked, plain, target_of
+from babylm.config.data import build_curriculum, build_tasks, text_arguments
 from babylm.config.lineage import build_inheritance, check_other_models
 from babylm.config.model import choose_backend, idle_settings, require_fitting_model
 from babylm.config.schema import TrainConfig
 from babylm.config.trainer import build_optimization
+from babylm.config.upgrade import upgrade
 from babylm.console import as_argument, caution
 from babylm.corpus.sources import languages_of
 from babylm.data.datamodule import TextDataModule
 from babylm.data.preparation import text_fingerprint
 from babylm.errors import require
 from babylm.evaluation.callback import ScoringCallback
-from babylm.evaluation.suite import WITHOUT_PROBABILITIES, possible
+from babylm.evaluation.suite import WITHOUT_PROBABILITIES, possible, possible_when_transformed
 from babylm.evaluation.tasks import Task, select_tasks
 from babylm.masking.adaptive import AdaptiveMasker
 from babylm.masking.base import Masker
@@ -34,6 +37,18 @@ from babylm.training.run_folder import Result, RunFolder
 from babylm.training.settings import Interval
 
 _TOY_VOCABULARY = Vocabulary(size=8, bos_id=1, eos_id=2, pad_id=3, mask_id=4, special_ids=(0, 1, 2, 3, 4))
+
+
+def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
+    settings = upgrade(plain(config))
+    run = TrainConfig.of(settings)
+    return TextDataModule(
+        shuffle=build(settings["shuffle"], "shuffle"),
+        seed=run.seed,
+        validation_tokens=run.validation.max_tokens,
+        curriculum=build_curriculum(settings.get("curriculum") or {}),
+        **text_arguments(settings),
+    )
 
 
 def build_objective(settings: dict[str, Any], architecture: Architecture, data: TextDataModule) -> Objective:
@@ -65,6 +80,8 @@ def build_scoring(settings: dict[str, Any], objective: Objective, data: TextData
         tasks = select_tasks(tasks, evaluation.tasks)
     if backend == "rtd":
         tasks = possible(tasks, WITHOUT_PROBABILITIES, asked=evaluation.tasks is not None)
+    if data.language:
+        tasks = possible_when_transformed(tasks, asked=evaluation.tasks is not None)
     # The demo shows where it started from; on real tasks that would only cost time.
     return ScoringCallback(
         tasks,

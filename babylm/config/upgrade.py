@@ -8,6 +8,7 @@ from typing import Any
 RUN, TEXT, SPEECH = "run", "text", "speech"
 _KNOWN_BY = {RUN: "trainer", TEXT: "packing", SPEECH: "spec_augment"}
 
+_HOW_TO_FILTER = {"keep": 0.0, "control": False, "make_up": True, "seed": 0}
 _COLUMNS = ("text", "item", "conditions", "position", "measures", "frequency", "good", "bad", "first")
 
 # From a class's former `_target_` to its next one. Lines stay when it moves again.
@@ -48,6 +49,10 @@ ADDED: list[tuple[str, str, Any]] = [
     ("babylm.training.optimizers.muon.Muon", "head_lr", None),
     ("babylm.training.optimizers.muon.Muon", "vector_lr", None),
     # Since 6151721.
+    (TEXT, "choices.filter", "none"),
+    (TEXT, "choices.transform", "none"),
+    (TEXT, "filter", dict.fromkeys(("_target_", "pattern", "path", "encoding")) | _HOW_TO_FILTER),
+    (TEXT, "transform", dict.fromkeys(("_target_", "seed", "window"))),
     (TEXT, "eval_columns", {"missing_words": "refuse", "spillover": 3} | dict.fromkeys(_COLUMNS)),
     ("babylm.data.documents.DocumentPacking", "line_starts", False),
     ("babylm.models.rotary.Rotary", "loops", 1),

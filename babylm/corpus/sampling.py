@@ -1,11 +1,14 @@
-"""Chooses held-out text and word budgets, in runs of neighbouring pieces. A choice is a mask over them."""
+"""Chooses held-out text and word budgets, in runs of neighbouring pieces. A choice is a mask over them.
+
+A piece's content decides whether a passage begins at it, so a small edit of a corpus changes its sample a little.
+"""
 
 import numpy as np
 
 from babylm.corpus.mixing import apportion
 from babylm.corpus.scanning import Scan
 from babylm.errors import require
-from babylm.seeds import generator
+from babylm.seeds import derive_seed, generator
 
 _HELD_OUT_RUN_CHARACTERS = 5000
 _BUDGET_RUN_WORDS = 1000
@@ -13,6 +16,8 @@ _SAMPLE_RUN_CHARACTERS, _FEWEST_SAMPLE_RUNS = 2000, 16
 _PIECES_TO_SPARE_ONE = 10
 _CLOSE_ENOUGH = 0.1
 _LINE_CHARACTERS = 100
+# Passages overlap. So many times the text's size of them leave out 0.03% of it, which then comes last.
+_COVERINGS = 8
 
 
 def hold_out(scans: list[Scan], share: float, rules: int = 2) -> list[np.ndarray]:
@@ -44,8 +49,7 @@ def _pooled(scans: list[Scan], masks: list[np.ndarray], share: float) -> list[np
         return masks
     sizes = np.concatenate([scans[place].characters for place in places])
     wanted = int(share * sizes.sum())
-    rng = generator("held out", *(scans[place].text_digest for place in places))
-    order = _shuffled_runs(sizes, min(_HELD_OUT_RUN_CHARACTERS, wanted // 8), rng)
+    order = _in_passages([scans[p] for p in places], sizes, min(_HELD_OUT_RUN_CHARACTERS, wanted // 8), "held out")
     count = _fitting(sizes[order], wanted)
     taken, spare = order[:count].tolist(), wanted - int(sizes[order[:count]].sum())
     # A long piece that does not fit must not end the search.
@@ -76,7 +80,7 @@ def _from_each(scans: list[Scan], share: float) -> list[np.ndarray]:
         if spare:
             wanted = int(share * scan.characters.sum())
             run = min(_HELD_OUT_RUN_CHARACTERS, wanted // 8)
-            order = _shuffled_runs(scan.characters, run, generator("held out", scan.text_digest))
+            order = _in_passages([scan], scan.characters, run, "held out")
             mask[order[: min(max(_fitting(scan.characters[order], wanted), 1), len(order) - 1)]] = True
     return masks
 
@@ -92,7 +96,9 @@ def keep_budget(
     for scan, mask, total, quota in zip(scans, masks, totals, apportion(totals, max_words), strict=True):
         # The runs do not depend on the budget, so that a larger sample extends a smaller one.
         run = min(run_words, int(total) // 100)
-        order = _shuffled_runs(scan.words, run, generator("budget", seed, scan.text_digest))
+        # Shorter ones, of which fewer words are lost with a line that is removed.
+        run = run if scan.checksums is None else min(run, run_words // 2)
+        order = _in_passages([scan], scan.words, run, "budget", seed)
         order = order[mask[order]]
         taken = order[: _fitting(scan.words[order], quota)]
         # Where even one line is over the quota, as among many small files, quotas are pooled.
@@ -117,10 +123,57 @@ def spread_evenly(sizes: np.ndarray, most: int) -> np.ndarray:
     return taken
 
 
-def _shuffled_runs(sizes: np.ndarray, run_size: int, rng: np.random.Generator) -> np.ndarray:
-    """All indices, with runs of about `run_size` in a random order and each run in its own."""
-    run_of = (np.cumsum(sizes, dtype=np.int64) - sizes) // max(run_size, 1)
-    return np.argsort(rng.permutation(run_of[-1] + 1)[run_of], kind="stable")
+def further_text(scan: Scan, free: np.ndarray, words: float) -> np.ndarray:
+    """A mask of passages among the `free` pieces, with at least so many words if there are."""
+    order = _in_passages([scan], scan.words, _BUDGET_RUN_WORDS // 2, "further")
+    order, mask = order[free[order]], np.zeros_like(free)
+    mask[order[: np.searchsorted(np.cumsum(scan.words[order], dtype=float), words) + 1]] = True
+    return mask
+
+
+def _in_passages(scans: list[Scan], sizes: np.ndarray, run_size: int, *key: int | str) -> np.ndarray:
+    """All pieces' indices, with passages of about `run_size` in a random order and each passage in its own."""
+    starts, run_size = np.cumsum(sizes, dtype=np.result_type(sizes, np.int64)) - sizes, max(run_size, 1)
+    if any(scan.checksums is None for scan in scans):
+        rng, run_of = generator(*key, *(scan.text_digest for scan in scans)), starts // run_size
+        return np.argsort(rng.permutation(int(run_of[-1]) + 1)[run_of.astype(np.int64)], kind="stable")
+    # Each piece draws a time to wait, which is shorter for a long one, so that every word is as likely to be taken.
+    draws = _mixed(_identities(np.concatenate([scan.checksums for scan in scans])) ^ np.uint64(derive_seed(*key)))
+    waits = -np.log((draws >> np.uint64(11)) / 2**53 + 2**-54) / np.maximum(sizes, 1e-9)
+    count = min(len(sizes), int(_COVERINGS * (starts[-1] + sizes[-1]) / run_size) + 1)
+    firsts = np.argpartition(waits, count - 1)[:count]
+    firsts = firsts[np.argsort(waits[firsts], kind="stable")]
+    # A passage that passes the end goes on at the beginning, which would otherwise be taken less often.
+    ends = np.searchsorted(starts, starts[firsts] + run_size)
+    wrapped = np.searchsorted(starts, starts[firsts] + run_size - starts[-1] - sizes[-1])
+    ranks = np.full(len(sizes), 2 * count, np.int32)
+    for rank, first, end, more in reversed(list(zip(range(0, 2 * count, 2), firsts, ends, wrapped, strict=True))):
+        if more:
+            ranks[:more] = rank + 1
+        ranks[first:end] = rank
+    return np.argsort(ranks, kind="stable")
+
+
+def _identities(checksums: np.ndarray) -> np.ndarray:
+    """A number for each piece, from its text. One that recurs is told apart by the pieces before it, or by its turn."""
+    found = _mixed(checksums.astype(np.uint64))
+    recurring = np.arange(len(found))
+    for distance in (1, 2, 3, None):
+        order = recurring[np.argsort(found[recurring], kind="stable")]
+        is_repeat = np.append(False, found[order[1:]] == found[order[:-1]])[: len(order)]
+        is_shared = is_repeat | np.append(is_repeat[1:], False)[: len(order)]
+        turns = np.arange(len(order)) - np.maximum.accumulate(np.arange(len(order)) * ~is_repeat)
+        recurring = np.sort(shared := order[is_shared])
+        more = turns[is_shared] if distance is None else checksums.take(shared - distance, mode="wrap")
+        found[shared] = _mixed(found[shared] + more.astype(np.uint64) + np.uint64(1))
+    return found
+
+
+def _mixed(values: np.ndarray) -> np.ndarray:
+    """The last step of SplitMix64."""
+    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return values ^ values >> np.uint64(31)
 
 
 def _fitting(sizes: np.ndarray, budget: int) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field
@@ -57,6 +58,7 @@ class Scan:
     language: str | None = None
     bytes_per_word: float | None = None
     unspaced: int = 0  # characters of scripts without spaces
+    checksums: np.ndarray | None = None  # of each piece; None under the rules that sample by position
 
     def first_line(self) -> str:
         return next(text_batches(self.path, self.options))[0]
@@ -142,7 +144,17 @@ def scan(path: Path, options: SourceOptions, cache_root: Path) -> Scan:
         caution(f"{path}: {len(textless):,} rows have no text and are left out, the first at line {textless[0]}.")
     sizes = int(found["length"]), found["words"], found["characters"]
     wordless, unspaced = len(textless) if heard else 0, int(found.get("unspaced", 0))
-    return Scan(path, options, digest, str(found["digest"]), *sizes, heard, wordless, unspaced=unspaced)
+    return Scan(
+        path,
+        options,
+        digest,
+        str(found["digest"]),
+        *sizes,
+        heard,
+        wordless,
+        unspaced=unspaced,
+        checksums=found.get("checksums"),
+    )
 
 
 def require_unchanged(path: Path, digest: str) -> None:
@@ -160,6 +172,7 @@ def _piece_length(path: Path, options: SourceOptions) -> int:
 def _measure(path: Path, options: SourceOptions) -> dict[str, np.ndarray]:
     length, digest = _piece_length(path, options), hashlib.sha256()
     words, characters = [np.empty(0, np.uint16)], [np.empty(0, np.uint16)]
+    checksums = [np.empty(0, np.uint32)]
     heard: Counter[str] = Counter()
     textless: list[int] = []
     unspaced = 0
@@ -171,7 +184,9 @@ def _measure(path: Path, options: SourceOptions) -> dict[str, np.ndarray]:
             lines = [piece for line in lines for piece in pieces(line, length)]
         words.append(np.fromiter(map(len, map(str.split, lines)), np.uint16, len(lines)))
         characters.append(np.fromiter(map(len, lines), np.uint16, len(lines)))
+        checksums.append(np.fromiter(map(zlib.crc32, map(str.encode, lines)), np.uint32, len(lines)))
     return {
+        **({"checksums": np.concatenate(checksums)} if options.rules > 3 else {}),
         "digest": np.array(digest.hexdigest()),
         "length": np.array(length),
         "words": np.concatenate(words),

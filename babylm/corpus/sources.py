@@ -18,7 +18,7 @@ from babylm.corpus.files import Paths, entries_of, find_files, listed, without_c
 from babylm.corpus.hub import download_dataset, downloaded_commit
 from babylm.corpus.languages import Language, Mixture, with_unspaced_by_bytes
 from babylm.corpus.reading import MAX_LINE_BYTES, require_file
-from babylm.corpus.sampling import hold_out, keep_budget, spread_evenly
+from babylm.corpus.sampling import further_text, hold_out, keep_budget, spread_evenly
 from babylm.corpus.scanning import Scan, SourceOptions, pieces, require_unchanged, scan, text_batches
 from babylm.errors import require
 from babylm.hub import is_hub_id
@@ -37,7 +37,7 @@ class CorpusSettings:
     max_words: int | None = None
     sample_seed: int = 0
     valid_share: float = 0.02
-    rules: Literal[1, 2, 3] = 3
+    rules: Literal[1, 2, 3, 4] = 4
     revision: str | int | None = None
     speakers: str | list[str] | None = None
     tsv_quotes: Literal["csv", "text"] | None = None
@@ -106,6 +106,10 @@ class Source:
             else:
                 kept: list[str] = []
                 for line in lines:
+                    if len(line) <= length:
+                        kept += [line] if self._chosen[done] else []
+                        done += 1
+                        continue
                     parts = list(pieces(line, length))
                     kept += _joined(parts, self._chosen[done : done + len(parts)].tolist())
                     done += len(parts)
@@ -149,6 +153,13 @@ class Corpus:
     @property
     def valid_languages(self) -> list[str]:
         return languages_of(self.valid)
+
+    def unused(self, source: Source, words: float) -> Source | None:
+        """About so many words of a training source's file that are neither trained on nor held out."""
+        used = [each._chosen for each in (source, *self.valid) if each.scan is source.scan]
+        if any(mask is None for mask in used) or (free := ~np.logical_or.reduce(np.array(used))).sum() == 0:
+            return None
+        return Source(source.name, source.scan, further_text(source.scan, free, words))
 
 
 def languages_of(sources: Sequence[Source]) -> list[str]:

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import lightning
@@ -16,24 +15,21 @@ from babylm.cache import fingerprint
 from babylm.console import caution
 from babylm.corpus.documents import Column, annotate
 from babylm.corpus.files import listed
-from babylm.corpus.mixing import mixed_sizes
 from babylm.corpus.sketch import is_part_of, sketch_of, united
-from babylm.corpus.sources import Corpus, CorpusSettings, Source, languages_of, load_corpus, sample_of
-from babylm.corpus.survey import Survey, survey
-from babylm.data.curriculum import Curriculum, Ranking
+from babylm.corpus.sources import Source, languages_of, sample_of
+from babylm.data.curriculum import Ranking
 from babylm.data.difficulties import FromColumn
+from babylm.data.filtering import filter_counts
 from babylm.data.loading import Batch, step_loader, whole_batches
-from babylm.data.order import RowOrder, Shares, judge_exposures, source_weights
-from babylm.data.overview import FEW_WORDS, judge_training, judge_validation, list_files, words_of
-from babylm.data.packing import Packing, Rows
-from babylm.data.preparation import Prepared, encode, store_of
-from babylm.data.settings import BatchSettings, WordBudget
+from babylm.data.order import RowOrder, Shares, judge_exposures
+from babylm.data.overview import FEW_WORDS, words_of
+from babylm.data.packing import Rows
+from babylm.data.preparation import store_of
 from babylm.data.store import WORD_COUNT
+from babylm.data.text import TextData
 from babylm.data.word_order import WordOrder
 from babylm.errors import require
 from babylm.tokenization.folder import read_commit
-from babylm.tokenization.recipes import TokenizerRecipe
-from babylm.tokenization.word_counts import TrainingText
 
 # Fixed, because the validation masks are drawn per batch and must not depend on a setting.
 _VALIDATION_ROWS = 32
@@ -41,68 +37,17 @@ _VALIDATION_ROWS = 32
 _CHARACTERS_PER_TOKEN = 4
 
 
-@dataclass(eq=False)
-class TextDataModule(lightning.LightningDataModule):
-    text: CorpusSettings
-    tokenizer: TokenizerRecipe
-    packing: Packing
+@dataclass(eq=False, kw_only=True)
+class TextDataModule(TextData, lightning.LightningDataModule):
     shuffle: WordOrder
-    batches: BatchSettings
-    budget: WordBudget
-    cache_root: Path
     seed: int = 0
     validation_tokens: int = 32_768
-    curriculum: Curriculum | None = None
-    tokenizer_code: str | None = None  # the fingerprint of a recipe that is the user's
 
     def __post_init__(self) -> None:
-        super().__init__()
+        lightning.LightningDataModule.__init__(self)
+        super().__post_init__()
         self.validates = True
         self._most_exposures: int | None = None
-        require(
-            self.packing.fills_rows or not self.batches.seq_len_schedule,
-            "data.seq_len_schedule keeps the tokens of a step constant, which needs packing=concat.",
-        )
-        require(
-            not (self.curriculum and getattr(self.packing, "shuffle", False)),
-            "packing.shuffle=true would undo the curriculum, which sorts the text before it is cut into rows.",
-        )
-
-    @cached_property
-    def corpus(self) -> Corpus:
-        corpus = load_corpus(self.text, self.cache_root)
-        list_files(corpus)
-        words, limit = words_of(corpus.train), self.budget.max_corpus_words
-        require(
-            limit is None or words <= limit,
-            f"the corpus has {words:,} words, over budget.max_corpus_words={limit}. "
-            f"To train on a sample of it, set data.max_words={limit}.",
-        )
-        return corpus
-
-    @cached_property
-    def surveyed(self) -> Survey:
-        found = survey(self.corpus, self.cache_root)
-        judge_training(self.corpus, found)
-        judge_validation(self.corpus, found)
-        return found
-
-    @cached_property
-    def weights(self) -> np.ndarray | None:
-        return source_weights(self.batches.source_weights, self.corpus.train)
-
-    @cached_property
-    def given_tokenizer(self) -> Path:
-        """The recipe's folder. This is where the long work begins, so all that can be checked before it is."""
-        _ = self.weights, self.surveyed
-        if self.curriculum:
-            self.curriculum.check(self.corpus.train, self.cache_root)
-        cache = self.cache_root / "own" / self.tokenizer_code if self.tokenizer_code else self.cache_root
-        return self.tokenizer.folder(TrainingText(self.corpus.train), cache)
-
-    @cached_property
-    def prepared(self) -> Prepared:
-        return encode(self.corpus, self.given_tokenizer, self.cache_root, self.text.knows_tokenizer_with_dropout)
 
     @cached_property
     def ranking(self) -> Ranking | None:
@@ -168,12 +113,28 @@ class TextDataModule(lightning.LightningDataModule):
             "data_commit": self.corpus.commit,
             "valid_words": words_of(self.corpus.valid),
             **self._sample_facts,
+            "valid_bytes_per_token": self._valid_bytes_per_token,
+            "train_tokens": len(prepared.train.tokens),
+            **self._filter_facts,
             **({"most_exposures": self._most_exposures} if self._most_exposures else {}),
             "layout_fingerprint": self.layout_fingerprint,
             "valid_overlap": self.surveyed.line_overlap,
             "valid_passage_overlap": self.surveyed.passage_overlap,
             "unspaced_characters": self.surveyed.train_unspaced,
         }
+
+    @cached_property
+    def _valid_bytes_per_token(self) -> float:
+        """Of the tokens that a causal model is validated on. It turns bits per byte into perplexity."""
+        rows, row_ids = self.validation_sample
+        places = rows.places(row_ids)[:, 1:]
+        return float(rows.store.widths[places[places >= 0]].sum() / max(1, (places >= 0).sum()))
+
+    @cached_property
+    def _filter_facts(self) -> dict[str, int]:
+        counts = filter_counts(self.filtered)["sources"] if self.filtered else []
+        names = {"removed_sentences": "removed", "removed_tokens": "tokens", "repeated_tokens": "repeated"}
+        return {fact: sum(source[name] for source in counts) for fact, name in names.items() if counts}
 
     @cached_property
     def _sample_facts(self) -> dict[str, Any]:
@@ -203,11 +164,6 @@ class TextDataModule(lightning.LightningDataModule):
             extras += prepared.train.document_lines(getattr(self.packing, "blank_lines", False)).tolist()
         return fingerprint(prepared.fingerprint, extras) if extras else prepared.fingerprint
 
-    def source_shares(self) -> list[float]:
-        """Each source's share of the rows of an epoch, after mixing."""
-        rows = self.packing.rows(self.prepared.train, self.batches.max_seq_len)
-        return (mixed_sizes(rows.per_source, self.batches.sampling_alpha, self.weights) / max(1, len(rows))).tolist()
-
     def batch_at(self, step: int, total_steps: int) -> Batch:
         rows, row_ids = self.order.at(step, total_steps)
         tokens = self._tokens(rows, row_ids)
@@ -236,7 +192,7 @@ class TextDataModule(lightning.LightningDataModule):
 
     def __getstate__(self) -> dict[str, object]:
         """Where workers are spawned, they get the data without the Trainer. Rows are cut from the original stores."""
-        unused = () if "order" in self.__dict__ else ("prepared", "ranking")
+        unused = () if "order" in self.__dict__ else ("encoded", "filtered", "prepared", "ranking")
         return {name: value for name, value in self.__dict__.items() if name not in unused} | {"trainer": None}
 
     @cached_property
@@ -283,7 +239,9 @@ class TextDataModule(lightning.LightningDataModule):
 
     def _validation_rows(self, text: list[Source]) -> tuple[Rows, np.ndarray]:
         """The rows of a sample of `text`, and their numbers from the shortest to the longest."""
-        store = store_of(self._sample_of(text), "validation", self.prepared.tokenizer_folder, self.cache_root)
+        store = store_of(sample := self._sample_of(text), "validation", self.encoded.tokenizer_folder, self.cache_root)
+        if self.language:
+            store = self.language.applied(store, sample, "validation", self.prepared.tokenizer_folder)
         rows = self.packing.rows(store, self.batches.max_seq_len, keep_rest=True)
         require(len(rows), f"data.valid gives no row to validate on ({rows.losses}).")
         sizes, row_ids = rows.lengths + rows.bos, np.arange(len(rows))

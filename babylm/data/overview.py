@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import regex
 from rich import box
@@ -18,7 +19,7 @@ from babylm.corpus.scanning import Scan
 from babylm.corpus.sources import Corpus, Source
 from babylm.corpus.survey import Survey
 from babylm.data.preparation import Prepared
-from babylm.data.store import SourceStats
+from babylm.data.store import SourceStats, TokenStore
 from babylm.tokenization.blocks import blocks
 from babylm.tokenization.folder import read_parts
 from babylm.tokenization.segmenter import MAX_CORE_LEN, Segmenter
@@ -216,3 +217,24 @@ def find_verbatim(sentences: Iterable[str], sources: Sequence[Source]) -> set[st
                     for length in lengths[tuple(items[start : start + size])]:
                         found.update(wanted.get(tuple(items[start : start + length]), ()))
     return found
+
+
+def show_removed(counts: Mapping[str, Any], file: Path) -> None:
+    keys = ("sentences", "matches", "removed", "tokens", "unused", "repeated")
+    table = _table("Source", "Sentences", "Matches", "Removed", "Tokens", "Unused", "Repeated")
+    for source in sorted(counts["sources"], key=lambda source: -source["tokens"])[:MOST_ROWS]:
+        table.add_row(printable(source["name"]), *(f"{source[key]:,}" for key in keys))
+    table.add_section()
+    table.add_row("All", *(f"{sum(source[key] for source in counts['sources']):,}" for key in keys))
+    console.print("", table, sep="\n")
+    note("The removed tokens are made up from unused text, and then by repeating text.")
+    note("\n".join([f"\nSome of what goes (all is in {file}):", *(f"  {text[:150]}" for text in counts["examples"])]))
+
+
+def show_language(before: TokenStore, prepared: Prepared) -> None:
+    backend, lines = read_parts(prepared.tokenizer_folder)[0], len(before.line_starts) - 1
+    note("\nSome lines before and after the transform:")
+    for line in sorted({lines // 4, lines // 2, 3 * lines // 4}):
+        for store in (before, prepared.train):
+            tokens = store.tokens[store.line_starts[line] : store.line_starts[line + 1]][:40].tolist()
+            note("  " + "|".join(backend.decode([token], skip_special_tokens=False).strip() for token in tokens))

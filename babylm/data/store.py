@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
+from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from babylm.corpus.documents import Annotations, Column, annotate
+from babylm.corpus.sentences import Sentences
 from babylm.corpus.sources import Source
 from babylm.errors import UserError, require
 from babylm.files import read_json, write_json
@@ -19,6 +20,7 @@ from babylm.tokenization.folder import read_parts
 FORMAT_VERSION = 1
 LINE_START = 0x80
 WORD_COUNT = 0x7F
+_BATCH_LINES = 20_000
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,10 @@ def write_store(folder: Path, sources: Iterable[tuple[str, Iterable[Encoded]]], 
     )
 
 
-# A token store that still knows its text, and a view of one with its lines in another order.
+class Stretch(NamedTuple):
+    source: int
+    edges: np.ndarray  # int64 [sentences + 1], indices into the store's tokens
+    sentences: Sentences
 
 
 class CorpusStore(TokenStore):
@@ -147,6 +152,39 @@ class CorpusStore(TokenStore):
     def lines(self) -> Iterator[str]:
         kept, lines = self._kept(self._annotations().documents.size), self._all_lines()
         return lines if kept is None else compress(lines, kept)
+
+    def sentences(self) -> Iterator["Stretch"]:
+        """The text, about a megabyte at a time, with the tokens at which its sentences begin."""
+        line = 0
+        for source, lines in self._batches():
+            found, firsts = Sentences(lines), self.line_starts[line : line + len(lines) + 1]
+            ends = np.cumsum(self.widths[firsts[0] : firsts[-1]], dtype=np.int64)
+            own = np.searchsorted(found.line_starts, found.starts, side="right") - 1
+            # From the start of its line, since a tokenizer from elsewhere may have lost count of some bytes.
+            offsets = np.append(0, ends)[firsts[own] - firsts[0]] + found.starts - found.line_starts[own]
+            starts = np.searchsorted(ends, offsets, side="right") + firsts[0]
+            starts = np.where(
+                found.starts == found.line_starts[own], firsts[own], starts.clip(firsts[own], firsts[own + 1])
+            )
+            yield Stretch(source, np.append(starts, firsts[-1]), found)
+            line += len(lines)
+
+    def sentence_edges(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The same without the text."""
+        return (stretch[:2] for stretch in self.sentences())
+
+    def _batches(self) -> Iterator[tuple[int, list[str]]]:
+        # A tokenizer of bytes loses no line, and finding the lost ones takes a pass.
+        backend = read_parts(self._tokenizer_folder)[0]
+        if backend.normalizer is None and backend.token_to_id("Ġ") is not None:
+            return ((number, lines) for number, text in enumerate(self._texts) for lines in text.batches() if lines)
+        lines = self.lines()
+        sizes = (
+            (n, min(_BATCH_LINES, s.lines - done))
+            for n, s in enumerate(self.sources)
+            for done in range(0, s.lines, _BATCH_LINES)
+        )
+        return ((number, list(islice(lines, size))) for number, size in sizes)
 
     def document_lines(self, blank_lines: bool = False) -> np.ndarray:
         documents = self._of_kept_lines(self._annotations(blank_lines).documents)
@@ -173,6 +211,56 @@ class CorpusStore(TokenStore):
             return None
         backend = read_parts(self._tokenizer_folder)[0]
         return np.fromiter((len(backend.encode(line, add_special_tokens=False)) for line in self._all_lines()), bool)
+
+
+class DerivedStore(CorpusStore):
+    """What a filter or a transform has made of `parents`, whose lines are numbered one after another.
+
+    With origins.npy, its lines are parts of theirs. Without, they are the first parent's with the tokens reordered.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        texts: Sequence[Source],
+        tokenizer_folder: Path,
+        cache_root: Path,
+        parents: Sequence[CorpusStore] = (),
+    ) -> None:
+        super().__init__(folder, texts, tokenizer_folder, cache_root)
+        self._parents = parents
+
+    @property
+    def further_texts(self) -> list[Source]:
+        """The unused text from which a filter has made up for what it removed."""
+        return [text for parent in self._parents[1:] for text in parent._texts]
+
+    @cached_property
+    def _origins(self) -> np.ndarray | None:
+        return np.load(file) if (file := self.folder / "origins.npy").exists() else None
+
+    def lines(self) -> Iterator[str]:
+        if self._origins is None:
+            return self._parents[0].lines()
+        decode = read_parts(self._tokenizer_folder)[0].decode
+        return (decode(self.tokens[start:end].tolist()).strip() for start, end in pairwise(self.line_starts))
+
+    def sentence_edges(self) -> Iterator[tuple[int, np.ndarray]]:
+        edges, ends = np.load(self.folder / "sentences.npy", mmap_mode="r"), self._source_ends
+        firsts = np.searchsorted(edges, np.append(0, ends))
+        for source, (first, last) in enumerate(pairwise(firsts)):
+            for start in range(first, last, _BATCH_LINES):
+                yield source, np.array(edges[start : min(start + _BATCH_LINES, last) + 1])
+
+    def document_lines(self, blank_lines: bool = False) -> np.ndarray:
+        opens = [np.isin(np.arange(len(p.line_starts) - 1), p.document_lines(blank_lines)) for p in self._parents]
+        return np.flatnonzero(np.diff(self._of_parents(np.cumsum(np.concatenate(opens))), prepend=-1))
+
+    def column(self, column: Column) -> np.ndarray:
+        return self._of_parents(np.concatenate([parent.column(column) for parent in self._parents]))
+
+    def _of_parents(self, values: np.ndarray) -> np.ndarray:
+        return values if self._origins is None else values[self._origins]
 
 
 class Reordered(TokenStore):

@@ -1,6 +1,8 @@
 """Finds and loads the model to score: a run, an export, or any Hugging Face model."""
 
+import importlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from babylm.models.heads import AUTO_CLASSES, KIND_OF_BACKEND
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+    from babylm.data.transforms import Language
 
 _WEIGHTS = "model.safetensors"
 _OF_THE_MODEL = (".json", ".safetensors", ".bin", ".py", ".txt", ".model")
@@ -142,6 +146,7 @@ def _load_export(folder: Path, trained: str, backend: str | None, trust_remote_c
     tokenizer = load_tokenizer(folder)
     if getattr(model.config, "trained_length", None) is None and tokenizer.model_max_length < 1 << 20:
         model.config.trained_length = tokenizer.model_max_length  # where earlier releases have it
+    language_of(model.config, trust_remote_code)
     return LoadedModel(model, tokenizer, backend)
 
 
@@ -208,6 +213,31 @@ def _foreign_tokenizer(source: str, options: dict[str, Any]) -> "PreTrainedToken
         f"model_path={source} has no tokenizer files. Save the model's tokenizer into its folder.",
     )
     return tokenizer
+
+
+def language_of(config: Any, trust_remote_code: bool = False) -> "Language | None":
+    """The transform of a model's training text. A module that the config names is imported only on trust."""
+    if not (record := getattr(config, "babylm_transform", None)):
+        return None
+    from babylm.data import transforms
+    from babylm.hf.code_identity import code_fingerprint
+
+    module, _, name = str(record["class"]).rpartition(".")
+    learnt = f"this model has learnt the language of {record['class']}"
+    require(
+        module in sys.modules or trust_remote_code,
+        f"{learnt}, which has to be imported. If that code is yours or you trust it, add trust_remote_code=true.",
+    )
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise UserError(f"{learnt}, which cannot be imported ({error}). Add its folder to PYTHONPATH.") from None
+    require(isinstance(found, type) and issubclass(found, transforms.Transform), f"{learnt}, which is no Transform.")
+    # Another process gets a notebook's class without its source.
+    code = None if module == "__main__" else code_fingerprint(record["class"])
+    is_same = module == "__main__" or (code and fingerprint([code])) == record["code"]
+    require(is_same, f"{learnt}, whose code has changed since. Restore it.")
+    return transforms.Language(found(**record["arguments"]), record)
 
 
 def backend_of_model(model: Any) -> str:

@@ -154,6 +154,12 @@ class TaskResult:
     def overall(self) -> Accuracy:
         return self._of(range(len(self.log_probs)))
 
+    @property
+    def chance(self) -> float | None:
+        """A suite's depends on its formulas."""
+        shares = (weight / len(item.sentences) for item, weight in zip(self.task.items, self._weights, strict=True))
+        return None if self.task.is_of_words else 100 * math.fsum(shares)
+
     def by(self, grouping: Literal["subtask", "phenomenon"]) -> dict[str, Accuracy]:
         groups = defaultdict(list)
         for index, item in enumerate(self.task.items):

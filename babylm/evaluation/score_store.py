@@ -50,6 +50,7 @@ class Score:
     # These two make learning curves. A score during training has its step for a milestone, as in "step 200".
     words_seen: int | None = None
     phenomena: dict[str, float] = field(default_factory=dict)
+    chance: float | None = None  # the score of guessing
 
     @property
     def measurement(self) -> tuple[object, ...]:
@@ -117,7 +118,12 @@ class ScoreStore:
                 items = self.add_items(
                     location, result, re.sub(r"\W", "_", f"{score.backend} {score.settings}".strip())
                 )
-                score = replace(score, items=items, phenomena={k: x.score for k, x in result.by("phenomenon").items()})
+                score = replace(
+                    score,
+                    chance=result.chance,
+                    items=items,
+                    phenomena={k: x.score for k, x in result.by("phenomenon").items()},
+                )
             scores.append(replace(score, words_seen=words_seen, by_training=by_training))
         self.add(location, scores)
 
@@ -150,9 +156,13 @@ def stored_scores(run: RunFolder, summary: Mapping[str, Any] | None = None) -> l
         return scores
     # In format 1, training kept its own in the summary only.
     summary = (run.read_summary() if run.is_finished else {}) if summary is None else summary
-    own = []
+    own, file = [], run.evaluation / "details.json"
+    details = read_json(file).get("tasks", {}) if file.exists() else {}
     for name, on in (summary.get("evaluation") or {}).items():
         said = {key: on.get(key, "") for key in ("fingerprint", "folder", "backend", "settings")}
         items = None if "kind" in on else ITEMS_OF_TRAINING
-        own.append(Score(name, summary.get(f"eval/{name}", math.nan), **said, items=items, by_training=True))
+        parts = {key: part["score"] for key, part in details.get(name, {}).get("phenomena", {}).items()}
+        own.append(
+            Score(name, summary.get(f"eval/{name}", math.nan), **said, items=items, by_training=True, phenomena=parts)
+        )
     return [*own, *(score for score in scores if score.measurement not in {each.measurement for each in own})]

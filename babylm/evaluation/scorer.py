@@ -18,6 +18,7 @@ from babylm.evaluation.history import also_reads_causally, token_counts_of
 from babylm.evaluation.loading import backend_of_model, load_scored_model, locate
 from babylm.evaluation.passes import in_cache, scoring_mode
 from babylm.evaluation.results import Conventions, check_backend
+from babylm.evaluation.suite import NO_SURPRISAL
 from babylm.evaluation.token_scores import TokenScorer
 from babylm.evaluation.words import Word, after, words_in
 
@@ -113,6 +114,7 @@ class Scorer:
 
     def tokens(self, texts: Texts, prefixes: Texts | None = None) -> pd.DataFrame:
         """A row for each token: sentence, position, token, surprisal, rank (from 1), and the entropy at its place."""
+        require(self.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
         spans, scorer = _spans(texts, prefixes), self._by_word
         tokens = scorer.tokenize(span.text for span in spans)
         values = dict(zip(tokens, scorer.read_texts(list(tokens.values()), _with_rank_and_entropy), strict=True))
@@ -129,6 +131,7 @@ class Scorer:
         """The `k` likeliest whole words after each text: sentence, rank, word and surprisal."""
         require(self._by_word.backend == "causal", "next_words needs a causal model. A masked one has fillers.")
         require(k > 0, f"k={k}: it should be at least 1.")
+        self._require_plain_order("next_words")
         rows = []
         for number, span in enumerate(_spans(texts, None)):
             found = self.words(self._likeliest_words(span.text, k), span.text).nsmallest(k, "surprisal")
@@ -142,6 +145,7 @@ class Scorer:
         scorer, mask = self._whole, self.tokenizer.mask_token
         require(scorer.masks, f"fillers needs a masked model, not backend={self.backend}. A causal one has next_words.")
         require(k > 0, f"k={k}: it should be at least 1.")
+        self._require_plain_order("fillers")
         candidates = []
         for span in _spans(texts, None):
             ids = scorer.encode([span.text], split_special_tokens=False)["input_ids"][0]
@@ -163,6 +167,7 @@ class Scorer:
 
     def vectors(self, texts: Texts, layer: int = -1) -> pd.DataFrame:
         """A row for each word, whose vector is the mean of its tokens' states. Layer 0 is the embedding."""
+        self._require_plain_order("vectors")
         (table, words), scorer = _word_table(_spans(texts, None)), self._whole
         tokens, states = scorer.tokenize(word.text for word in words), {}
         with scoring_mode(self.model) as model:
@@ -172,6 +177,9 @@ class Scorer:
                 states[text] = _states(model, torch.tensor([ids], device=model.device), layer)[len(scorer.opening) :]
         table["vector"] = [states[word.text][tokens[word.text].of(word)].mean(dim=0).cpu().numpy() for word in words]
         return table
+
+    def _require_plain_order(self, method: str) -> None:
+        require(not self._whole.language, f"{method} is not for a model that reads a transformed language.")
 
     @cached_property
     def _unigrams(self) -> np.ndarray:

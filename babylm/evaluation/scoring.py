@@ -1,5 +1,6 @@
 """Scores a model on a task of any kind, alone or shared among ranks."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -13,7 +14,7 @@ from babylm.evaluation.aoa import AoaTask
 from babylm.evaluation.batches import Candidate, encode_items, in_windows
 from babylm.evaluation.passes import context_length, has_position_table, usable_length
 from babylm.evaluation.reading import ReadingTask
-from babylm.evaluation.results import Evaluation
+from babylm.evaluation.results import USUAL, Evaluation
 from babylm.evaluation.stimuli import Stimuli
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.surprisal import Surprisals
@@ -81,7 +82,7 @@ def score_task(scorer: TokenScorer, task: AnyTask | Stimuli, shard: Shard = (0, 
         return _reading(scorer, task)
     if isinstance(task, AoaTask):
         return _acquisition(Surprisals(scorer), scorer.tokenizer, task)
-    if task.is_of_words or (task.kind is None and scorer.conventions.of(task)):
+    if task.is_of_words or scorer.language or (task.kind is None and scorer.conventions.of(task)):
         return _by_conventions(scorer, task, shard)
     return _items(scorer, task, shard)
 
@@ -101,7 +102,10 @@ def _share_of(task: Task, shard: Shard) -> list[int]:
 
 
 def _by_conventions(scorer: TokenScorer, task: Task, shard: Shard) -> list[list[float] | None]:
-    """The regions of suites, or the user's pairs if they are read otherwise than the challenge's."""
+    """The regions of suites, or items that are read otherwise than in the challenge."""
+    if task.kind is not None and not task.is_of_words:
+        scorer = copy.copy(scorer)
+        scorer.conventions = USUAL
     items = {index: task.items[index] for index in _share_of(task, shard)}
     tokens = scorer.tokenize(text for item in items.values() for text in item.sentences)
     values = dict(zip(tokens, scorer.read_texts(list(tokens.values())), strict=True))
@@ -118,12 +122,16 @@ def _by_conventions(scorer: TokenScorer, task: Task, shard: Shard) -> list[list[
         found = corrected.get(word, math.nan)
         return found if math.isfinite(found) else METRICS[metric](own) if own else 0.0
 
+    def of_completion(text: str, completion: str) -> float:
+        own = values[text][tokens[text].of(Word(text, len(text) - len(completion), len(text)))]
+        return float(np.nanmean(own) if task.kind == "global_piqa" else np.nansum(own))
+
     found: list[list[float] | None] = [None] * len(task.items)
     for index, item in items.items():
         if isinstance(item, SuiteItem):
             found[index] = [of_region(word, item.metric) for word in item.regions.values()]
         else:
-            found[index] = [float(np.nansum(values[text])) for text in item.sentences]
+            found[index] = [of_completion(*pair) for pair in zip(item.sentences, item.completions, strict=True)]
     return found
 
 

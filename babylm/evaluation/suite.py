@@ -14,6 +14,7 @@ from babylm.evaluation.tasks import Task, find_tasks, open_source
 
 AnyTask = Task | ReadingTask | AoaTask
 NO_SURPRISAL = "backend=rtd gives no probabilities of words"
+IN_ORDER = "it predicts a word from the text before it, and this model reads a transformed language"
 WITHOUT_PROBABILITIES = dict.fromkeys(("reading", "aoa", "syntaxgym"), NO_SURPRISAL)
 
 
@@ -57,3 +58,9 @@ def possible(tasks: list[AnyTask], impossible: dict[str, str], asked: bool) -> l
             require(kept and not asked, f"{task.name} cannot be scored: {impossible[task.kind]}.")
             note(f"{task.name} is not scored: {impossible[task.kind]}.")
     return kept
+
+
+def possible_when_transformed(tasks: list[AnyTask], asked: bool) -> list[AnyTask]:
+    own = [task for task in tasks if task.kind == "reading" and task.is_of_words]
+    rest = possible([task for task in tasks if task not in own], dict.fromkeys(("reading", "aoa"), IN_ORDER), asked)
+    return [task for task in tasks if task in own or task in rest]

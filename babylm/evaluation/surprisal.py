@@ -9,7 +9,7 @@ import numpy as np
 from babylm.console import caution
 from babylm.errors import require
 from babylm.evaluation.batches import Candidate
-from babylm.evaluation.suite import NO_SURPRISAL
+from babylm.evaluation.suite import IN_ORDER, NO_SURPRISAL
 from babylm.evaluation.token_scores import MASKS, TokenScorer
 from babylm.evaluation.words import Word
 from babylm.tokenization.folder import dropout_off
@@ -20,6 +20,9 @@ class Surprisals:
 
     def __init__(self, scorer: TokenScorer) -> None:
         require(scorer.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
+        require(
+            not scorer.language, f"the challenge's reading and aoa cannot be scored: {IN_ORDER}. Choose other tasks."
+        )
         self._scorer, self._tokenizer = scorer, scorer.tokenizer
         self._is_causal, self._shift = scorer.backend == "causal", int(scorer.backend != "mlm")
         self._limit, (self._opening, self._closing) = scorer.limit, scorer.specials

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from babylm.console import caution, progress_bar
+from babylm.data.transforms import MARKER, MARKER_TOKEN
 from babylm.errors import require
 from babylm.evaluation.batches import Candidate, first_numbers, in_windows, require_offsets
+from babylm.evaluation.loading import language_of
 from babylm.evaluation.passes import Measure, Reader, context_length, in_cache, log_probs, scoring_mode, usable_length
 from babylm.evaluation.results import USUAL, Conventions, check_backend
 from babylm.evaluation.suite import NO_SURPRISAL
@@ -37,6 +39,8 @@ class Tokens(NamedTuple):
     # For each token, its first character, and the tokenizer's own number for its word.
     starts: list[int]
     words: list[int | None]
+    # For a model of a transformed language: the order in which it reads them.
+    order: list[int] | None = None
 
     def of(self, word: Word) -> range:
         """A token belongs to the word in which it begins."""
@@ -64,6 +68,7 @@ class TokenScorer:
         # For each task that has been tokenized, its candidates.
         self.encoded: dict[object, dict[int, list[Candidate]]] = {}
         self._readers: dict[object, Reader] = {}
+        self.language = language_of(self.model.config)
 
     def by_default(self, **usual: bool) -> Self:
         """A scorer of the same model, with the `usual` conventions where the user has chosen none."""
@@ -109,7 +114,19 @@ class TokenScorer:
         output = self.encode(distinct, return_offsets_mapping=True, add_special_tokens=False)
         words: Any = [output.word_ids(index) if self.conventions.within_word else [] for index in range(len(distinct))]
         parts = zip(distinct, output["input_ids"], output["offset_mapping"], words, strict=True)
-        return {text: Tokens(tuple(ids), [start for start, _ in offsets], own) for text, ids, offsets, own in parts}
+        found = {text: Tokens(tuple(ids), [start for start, _ in offsets], own) for text, ids, offsets, own in parts}
+        if language := self.language:
+            return {
+                text: own._replace(order=language.order_of(text, own.ids, own.starts)) for text, own in found.items()
+            }
+        return found
+
+    def _in_its_language(self, text: Tokens) -> Tokens:
+        if text.order is None:
+            return text
+        marker: Any = self.tokenizer.convert_tokens_to_ids(MARKER_TOKEN) if MARKER in text.order else None
+        ids = tuple(marker if index == MARKER else text.ids[index] for index in text.order)
+        return Tokens(ids, [], [None if index == MARKER else text.words[index] for index in text.order if text.words])
 
     def read(self, candidates: Iterable[Candidate], label: str, measure: Measure = log_probs) -> np.ndarray:
         """The `measure` of every scored token, in order. `label` names the work on the progress bar."""
@@ -137,28 +154,32 @@ class TokenScorer:
         left_only: a masked model sees only what comes before a token.
         one_more: a causal model's prediction after the last token is measured too.
         """
-        require(self.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
-        closing = self.specials[1] if self.masks else ()
+        given, texts = texts, [self._in_its_language(text) for text in texts]
+        closing = () if self.backend == "causal" else self.specials[1]
         room = min(self.limit, usable_length(self.model) or self.limit) - len(self.opening) - len(closing)
         room -= (MASKS - 1) * (self.masks and left_only)
         if any(len(text.ids) > room for text in texts):
             caution(f"some texts are longer than the model's {room:,} tokens. There a word sees half as many or more.")
         blind = int(self.shift and not self.opening)
-        lay_out = self._causal if not self.masks else self._masked_at_the_end if left_only else self._masked
+        lay_out = self._causal if self.backend == "causal" else self._masked_at_the_end if left_only else self._masked
         rows = [text._replace(ids=(*text.ids, *text.ids[-1:] * one_more)) for text in texts]
         values = self.read((each for text in rows for each in lay_out(text, blind, room)), "texts", measure)
         require(not np.isnan(values).any(), "the model gives a score that is not finite. Training may have diverged.")
         parts = np.split(values, np.cumsum([max(0, len(text.ids) - blind) for text in rows])[:-1]) if rows else []
         gap = np.full((blind, *values.shape[1:]), np.nan)
-        return [np.concatenate([gap[: len(text.ids)], part]) for text, part in zip(rows, parts, strict=True)]
+        found = [np.concatenate([gap[: len(text.ids)], part]) for text, part in zip(rows, parts, strict=True)]
+        return [_as_written(own, text.order) for own, text in zip(found, given, strict=True)]
 
     def surprisals(self, words: Sequence[Word], left_only: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The surprisal of each word, region or sentence, and its number of scored tokens.
 
         An empty one has 0. One that has no token of its own, or whose first token cannot be scored, has NaN.
         """
+        require(self.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
         tokens = self.tokenize(word.text for word in words)
-        corrects = bool(self.conventions.word_boundary) and self.backend == "causal" and self.starters is not None
+        # In a transformed language, a word's tokens need not be neighbours.
+        may_correct = self.backend == "causal" and not self.language
+        corrects = bool(self.conventions.word_boundary) and may_correct and self.starters is not None
         measure = self._with_boundary() if corrects else log_probs
         values = self.read_texts(list(tokens.values()), measure, left_only=left_only, one_more=corrects)
         by_text = {
@@ -279,3 +300,14 @@ class TokenScorer:
             return torch.cat([logits[rows, targets][:, None], found[:, 1:]], dim=1) - found[:, :1]
 
         return measure
+
+
+def _as_written(values: np.ndarray, order: list[int] | None) -> np.ndarray:
+    """Values back in the order of the text. The token that is read before a marker, or else after it, pays for it."""
+    if not order:
+        return values
+    places = np.array(order)
+    real, markers = np.flatnonzero(places != MARKER), np.flatnonzero(places == MARKER)
+    found, payers = values[real], (np.searchsorted(real, markers) - 1).clip(min=0)
+    np.add.at(found.reshape(len(real), -1)[:, 0], payers, np.nan_to_num(values.reshape(len(order), -1)[markers, 0]))
+    return found[np.argsort(places[real])]

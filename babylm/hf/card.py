@@ -98,7 +98,17 @@ def _training_rows(facts: Mapping[str, Any]) -> list[list[str]]:
     counts |= {"steps": "Steps", "parameters": "Parameters"}
     rows += [[label, f"{facts[key]:,}"] for key, label in counts.items() if facts.get(key) is not None]
     choices = {group: option for group, option in config.get("choices", {}).items() if option != "none"}
-    groups = ("model", "objective", "masking", "curriculum", "tokenizer", "optimizer", "experiment")
+    groups = (
+        "model",
+        "objective",
+        "masking",
+        "curriculum",
+        "filter",
+        "transform",
+        "tokenizer",
+        "optimizer",
+        "experiment",
+    )
     rows += [[group.capitalize(), _code(choices[group])] for group in groups if choices.get(group)]
     origins = {"data_fingerprint": "Data fingerprint", "git_commit": "Commit"}
     rows += [[label, _code(facts[key])] for key, label in origins.items() if facts.get(key)]
@@ -130,6 +140,8 @@ def _usage(model_config: Mapping[str, Any]) -> str:
     masked = example.replace("<mask>", "{predict.tokenizer.mask_token}")
     lines.append(f'print(predict({"f" * (masked != example)}"{masked}"))')
     notes = f"The scorer that suits this model is `{backend}`."
+    if "babylm_transform" in model_config:
+        notes += " Its language is transformed: babylm's `Scorer` reorders the tokens, and a pipeline does not."
     if backend == "mntp":
         notes += " The logits at position i − 1 predict a mask at position i."
     if task in model_config.get("custom_pipelines", ()):

@@ -14,7 +14,8 @@ _LOWER_IS_BETTER = ("loss", "bits_per_byte", "wer", "cer", "perplexity")
 _TRAINING_TASK = {
     "objectives": ("objective.", "choices.objective"),
     "maskings": ("masking.", "choices.masking"),
-    "word orders": ("shuffle.", "choices.shuffle"),
+    "word orders": ("shuffle.", "choices.shuffle", "transform.", "choices.transform"),
+    "filters": ("filter.", "choices.filter"),
     "losses": ("distill.", "label_smoothing", "guide_", "text_input_cost_ratio", "spec_augment."),
     "mixes of data": (
         "packing.",
@@ -145,6 +146,8 @@ def caveats(settings: Sequence[Setting]) -> Iterator[str]:
 
     if varies(_text):
         yield f"The runs differ in their data, which may explain any difference: {listing(_text)}."
+    if len({run.config.get("transform._target_") for run in runs}) > 1:
+        yield "Each model is validated and tested in its own language."
     if varies(lambda run: run.summary.get("tokenizer_fingerprint")):
         yield "The runs differ in their tokenizer. Losses per token are compared only where it is the same."
     for key, unit, tolerance in (("steps", "steps", 0), ("words_seen", "words seen", _BUDGET_TOLERANCE)):

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from babylm.reporting import comparability, statistics
 from babylm.reporting.contents import with_common_task_names
-from babylm.reporting.runs import LeftOut, Run, counted, with_distinct_names
+from babylm.reporting.effects import Effect, crossed_keys, effects_of
+from babylm.reporting.runs import LeftOut, Run, counted, with_distinct_names, with_metrics
 from babylm.reporting.settings import Defaults, Setting, choose_baseline, group_runs
 from babylm.reporting.statistics import ALPHA, Difference, Estimate, number, with_interval
+from babylm.reporting.titles import title
 
 # Two seeds measure the noise by a single gap, and any effect passes the test when that gap happens to be small.
 FEWEST_SEEDS = 3
+_NOT_DECLARED = "not tested: not in metrics"
 # For each verdict without a test, how a conclusion says it.
 _UNTESTED = {
     "cannot tell with one seed": "with one seed, the report cannot tell a difference from noise",
@@ -50,6 +53,14 @@ class Comparison:
     results: list[Result]
     warnings: list[str]
     left_out: list[LeftOut]
+    # The metrics that `metrics=` has declared. If there are any, only these are tested.
+    declared: Sequence[str] = ()
+    effects: Sequence[Effect] = ()
+    # The user's names for values and metrics.
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    def title(self, metric: str) -> str:
+        return title(metric, self.names)
 
     @property
     def baseline(self) -> Setting:
@@ -62,7 +73,7 @@ class Comparison:
 
     @property
     def tests(self) -> int:
-        return sum(result.adjusted_p is not None for result in self.results)
+        return sum(r.adjusted_p is not None for r in self.results) + sum(e.adjusted_p is not None for e in self.effects)
 
     def comparable(self, metric: str) -> list[Result]:
         """Those that measure the same as the first that has the metric."""
@@ -77,9 +88,15 @@ class Comparison:
                 yield "With one seed, the report cannot tell how large the noise is."
         for setting in self.settings[1:]:
             yield f"{setting.label}: {self._conclusion(setting)}"
+        for effect in (effect for effect in self.effects if effect.distinguishable):
+            kind = "main effect" if len(effect.levels) == 1 else "interaction"
+            size = with_interval(effect.metric, effect.estimate, signed=True)
+            levels = " and ".join(f"{key}={value}" for key, value in effect.levels.items())
+            yield f"The {kind} of {levels} on {effect.metric}, {size}, is distinguishable from the noise between seeds."
 
     def _conclusion(self, setting: Setting) -> str:
         compared = [result for result in self.results if result.setting is setting and result.difference]
+        compared = [result for result in compared if result.verdict != _NOT_DECLARED]
         if not compared:
             return "none of its metrics can be compared with the baseline's."
         if all(result.verdict == "identical" for result in compared):
@@ -124,30 +141,51 @@ def compare(
     baseline: Sequence[str] = (),
     order: Mapping[str, Sequence[str]] | None = None,
     defaults: Defaults = lambda group, option: {},
-    name: Callable[[list[Setting]], list[Setting]] = list,
+    name: Callable[[list[Setting], list[str]], list[Setting]] = lambda settings, metrics: settings,
+    *,
+    metrics: Sequence[str] = (),
+    by_phenomenon: bool = False,
 ) -> Comparison:
-    """`name` gives the settings their short names."""
-    settings, repeats = group_runs(with_common_task_names(with_distinct_names(runs)), order or {}, defaults)
+    """`name` gives the settings their short names, and is told all metrics. `metrics` declares those to test."""
+    runs, declared = with_metrics(with_common_task_names(with_distinct_names(runs)), metrics, by_phenomenon)
+    settings, repeats = group_runs(runs, order or {}, defaults)
     first = choose_baseline(settings, baseline)
-    settings = name(sorted(settings, key=lambda setting: setting is not first))
-    first = settings[0]
     names = {name for setting in settings for run in setting.runs for name in run.metrics}
+    settings = name(sorted(settings, key=lambda setting: setting is not first), sorted(names))
+    first = settings[0]
     results = [
         _result(metric, setting, first)
         for metric in sorted(names, key=lambda name: (name.startswith("train/"), name))
         for setting in settings
         if measured(metric, setting)
     ]
+    tested = set(declared or names)
+    effects = _effects(settings, [result for result in results if result.metric in tested])
+    # One correction over both, so that the whole report claims something in vain once in twenty times at most.
+    estimates = [(r.difference.estimate, r.seeds) if r.difference and r.metric in tested else None for r in results]
+    estimates += [(effect.estimate, effect.seeds) for effect in effects]
     p_values = {
-        index: p
-        for index, result in enumerate(results)
-        if result.difference and result.seeds >= FEWEST_SEEDS and (p := result.difference.estimate.p) is not None
+        i: p for i, each in enumerate(estimates) if each and each[1] >= FEWEST_SEEDS and (p := each[0].p) is not None
     }
     adjusted = dict(zip(p_values, statistics.holm(list(p_values.values())), strict=True))
+    effects = [replace(effect, adjusted_p=adjusted.get(index)) for index, effect in enumerate(effects, len(results))]
     results = [replace(result, adjusted_p=adjusted.get(index)) for index, result in enumerate(results)]
-    results = [replace(result, verdict=_verdict(result, len(adjusted))) for result in results]
+    results = [
+        replace(r, verdict=_NOT_DECLARED if r.difference and r.metric not in tested else _verdict(r, len(adjusted)))
+        for r in results
+    ]
     warnings = [*comparability.caveats(settings), *comparability.warnings(settings), *_seed_warnings(settings)]
-    return Comparison(settings, results, warnings, [*left_out, *repeats])
+    return Comparison(settings, results, warnings, [*left_out, *repeats], declared, effects)
+
+
+def _effects(settings: Sequence[Setting], results: Sequence[Result]) -> list[Effect]:
+    """Of the metrics that every setting has, and that measure the same in all."""
+    found: list[Effect] = []
+    for metric in dict.fromkeys(result.metric for result in results) if (levels := crossed_keys(settings)) else ():
+        own = [result for result in results if result.metric == metric and not result.obstacle]
+        if len(own) == len(settings):
+            found += effects_of(metric, levels, {tuple(r.setting.values.values()): r.by_seed for r in own})
+    return found
 
 
 def measured(metric: str, setting: Setting) -> list[Run]:

@@ -60,7 +60,11 @@ def learning_curves(comparison: Comparison) -> Iterator[LearningCurve]:
                 points = band([own[name] for own in found if name in own])
                 lines[name].append(plots.Line(comparison.settings.index(setting), label, points))
         for name in list(lines)[: 1 if len(lines) > _MOST_PHENOMENA + 1 else None]:
-            yield LearningCurve(metric, name, plots.bands(lines[name], "words seen", name or metric, is_log=True))
+            yield LearningCurve(
+                metric,
+                name,
+                plots.bands(lines[name], "words seen", comparison.title(f"{metric}/{name}".rstrip("/")), is_log=True),
+            )
 
 
 def curves_csv(comparison: Comparison) -> str | None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from babylm.errors import UserError
+from babylm.errors import UserError, require
 from babylm.evaluation.score_store import ITEMS_OF_TRAINING, Score, stored_scores
 from babylm.training.run_folder import NewerFormatError, RunFolder, Upgrade
 from babylm.trees import flatten
 
+_BITS, PERPLEXITY = "valid/bits_per_byte", "valid/perplexity"
 _ASPECTS = ("folder", "backend", "settings")
 
 
@@ -32,6 +33,8 @@ class Run:
     task_names: dict[str, str] = field(default_factory=dict)
     # From a score's name to what tells it from others of that name in the report. See `with_distinct_names`.
     telling: dict[str, set[str]] = field(default_factory=dict)
+    # Metrics that it has only on request: phenomena, as in eval/blimp/binding, and valid/perplexity.
+    extras: frozenset[str] = frozenset()
 
     @property
     def seed(self) -> str:
@@ -60,14 +63,29 @@ class Run:
             marks += [first.fingerprint[:7]] if "fingerprint" in aspects else []
             name = f"{first.name} ({', '.join(filter(None, marks))})" if any(marks) else first.name
             found[self.task_names.get(name, name)] = replace(first, score=mean(s.score for s in (first, *others)))
-        return found
+        parts = {
+            f"{name}/{part}": replace(task, name=f"{task.name}/{part}", score=score, items=None, phenomena={})
+            for name, task in found.items()
+            for part, score in task.phenomena.items()
+            if f"eval/{name}/{part}" in self.extras
+        }
+        return found | parts
 
     @cached_property
     def metrics(self) -> dict[str, float]:
         """The final values that say how good the model is."""
         values = {self._reported(name): value for name, value in self.summary.items() if is_metric(name)}
         values |= {f"eval/{name}": task.score for name, task in self.tasks.items()}
+        if self._has_perplexity and is_finite(bits := values.get(_BITS)):
+            values[PERPLEXITY] = self._perplexity(bits)
         return {name: float(value) for name, value in values.items() if is_finite(value)}
+
+    @property
+    def _has_perplexity(self) -> bool:
+        return PERPLEXITY in self.extras and is_finite(self.summary.get("valid_bytes_per_token"))
+
+    def _perplexity(self, bits_per_byte: Any) -> float:
+        return 2 ** min(1000, bits_per_byte * self.summary["valid_bytes_per_token"])
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -87,6 +105,8 @@ class Run:
             for name, value in row.items():
                 if name != "step" and is_finite(value):
                     curves[self._reported(name)][row["step"]] = value
+        if self._has_perplexity and _BITS in curves:
+            curves[PERPLEXITY] = {step: self._perplexity(bits) for step, bits in curves[_BITS].items()}
         return dict(curves)
 
     def scored_on(self, metric: str) -> Score:
@@ -181,3 +201,28 @@ def with_distinct_names(runs: Sequence[Run]) -> list[Run]:
             if len({tuple(getattr(way, key) for key in _ASPECTS) for way in found}) < len(found):
                 telling[name].add("fingerprint")
     return [replace(run, telling=dict(telling)) for run in runs]
+
+
+def with_metrics(runs: Sequence[Run], wanted: Sequence[str], by_phenomenon: bool) -> tuple[list[Run], list[str]]:
+    """The runs with the extras that are asked for, and the full names of `wanted`.
+
+    `by_phenomenon` puts each task's phenomena after it. Without `wanted`, it does so for all tasks.
+    """
+    parts = {
+        f"eval/{name}/{part}": f"eval/{name}"
+        for run in runs
+        for name, task in run.tasks.items()
+        for part in task.phenomena
+        if len(task.phenomena) > 1
+    }
+    plain = sorted({name for run in runs for name in run.metrics})
+    known, full = [*plain, *parts, *[PERPLEXITY] * (_BITS in plain)], []
+    for name in wanted:
+        fits = [m for m in known if m in (name, f"eval/{name}")] or [m for m in known if m.endswith(f"/{name}")]
+        require(fits, f"metrics: no run has {name}. Choose from: {', '.join(known)}.")
+        require(len(fits) == 1, f"metrics: {name} may be {' or '.join(fits)}. Write one of these.")
+        full += [*fits, *(part for part in parts if by_phenomenon and parts[part] == fits[0])]
+    extras = set(full) | (set(parts) if by_phenomenon and not wanted else set())
+    if any(run.config.get("transform._target_") for run in runs):
+        extras.add(PERPLEXITY)
+    return [replace(run, extras=frozenset(extras)) for run in runs], list(dict.fromkeys(full))

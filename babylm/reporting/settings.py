@@ -4,19 +4,21 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from babylm.cache import fingerprint
 from babylm.errors import UserError, require
 from babylm.reporting.contents import configs_by_content
 from babylm.reporting.runs import LeftOut, Run, natural_order
+from babylm.reporting.titles import short_values
 from babylm.training.run_folder import INCIDENTAL
 
 _NO_SETTINGS = tuple(f"{key}." for key in ("seed", "hydra", *INCIDENTAL))
 # A change in one of these brings changes in any other group with it.
 _OVERLAYS = ("task", "experiment")
 _OF_OTHER_MODELS = ("init_from", "distill.teachers", "curriculum.model_path", "model.config", "tokenizer.path")
+_LONGEST_LABEL = 36
 
 Keys = dict[str, str]
 # From a group and its option to the values that their keys have unless the user sets them.
@@ -34,6 +36,8 @@ class Setting:
     runs: list[Run]
     # The user's own.
     name: str | None = None
+    # For each of `values`, the user's name for it or a short form.
+    shown: Keys = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -46,10 +50,24 @@ class Setting:
     @property
     def short_label(self) -> str:
         """For a plot. The option of a group explains itself."""
-        shown = (
-            value if "." not in key and value.isidentifier() else f"{key}={value}" for key, value in self.values.items()
+        parts = (
+            value if "." not in key and value.isidentifier() else f"{key}={value}" for key, value in self._short_values
         )
-        return self.name or " ".join(shown) or self.label
+        return self.name or self._fitted(" ".join(parts)) or self.label
+
+    @property
+    def table_label(self) -> str:
+        return self.name or self._fitted(" ".join(f"{key}={value}" for key, value in self._short_values)) or self.label
+
+    @property
+    def _short_values(self) -> list[tuple[str, str]]:
+        return [(key, self.shown.get(key, value)) for key, value in self.values.items()]
+
+    def _fitted(self, label: str) -> str:
+        """If it is long, without the keys' groups, or without the keys."""
+        shorter = " ".join(f"{key.rpartition('.')[2]}={value}" for key, value in self._short_values)
+        bare = ", ".join(value for _, value in self._short_values)
+        return next((each for each in (label, shorter) if len(each) <= _LONGEST_LABEL), bare)
 
 
 def as_text(value: Any) -> str:
@@ -84,7 +102,9 @@ def group_runs(
             ranks.append((listed.index(value) if value in listed else len(listed), natural_order(value)))
         return ranks
 
-    return sorted(by_values.values(), key=rank), repeats
+    settings = sorted(by_values.values(), key=rank)
+    short = {key: short_values([s.values[key] for s in settings if key in s.values]) for key in varying}
+    return [replace(s, shown={key: short[key][x] for key, x in s.values.items()}) for s in settings], repeats
 
 
 def varying_values(runs: Sequence[Run], defaults: Defaults) -> list[dict[str, str | None]]:
@@ -187,7 +207,7 @@ def with_names(
     if isinstance(names, Mapping):
         for term in names:
             known = term in others or any(_fits(setting, term) for setting in settings)
-            require(known, f"names: {term} fits no finished run. Name values of these settings: {choices}.")
+            require(known, f"names: {term} fits no finished run or metric. Name values of these settings: {choices}.")
         given = [" ".join(name for term, name in names.items() if _fits(setting, term)) for setting in settings]
     else:
         require(len(names) == len(settings), f"names needs one for each of these settings, in order: {choices}.")

@@ -66,6 +66,18 @@ def difference(values: Mapping[str, float], baseline: Mapping[str, float]) -> Di
     return Difference(estimate(gap, sum(variances), freedom))
 
 
+def contrast(terms: Sequence[tuple[float, Mapping[str, float]]]) -> Estimate:
+    """A weighted sum of settings, each by seed. It is taken for each seed if all have the same, or else as by Welch."""
+    seeds = terms[0][1].keys()
+    if all(values.keys() == seeds for _, values in terms):
+        return mean([math.fsum(weight * values[seed] for weight, values in terms) for seed in seeds])
+    total = math.fsum(weight * np.mean(list(values.values())) for weight, values in terms)
+    parts = [(weight**2 * _variance_of_mean(list(values.values())), len(values) - 1) for weight, values in terms]
+    if not (all(freedom for _, freedom in parts) and (variance := sum(part for part, _ in parts))):
+        return Estimate(total)
+    return estimate(total, variance, variance**2 / sum(part**2 / freedom for part, freedom in parts))
+
+
 def seeds_needed(values: Mapping[str, float], baseline: Mapping[str, float], tests: int, most: int) -> int | None:
     """The fewest at which the test has a power of 80% for the measured effect, as one of `tests` comparisons."""
     found, seeds = difference(values, baseline), np.arange(2, most + 1)
@@ -94,12 +106,12 @@ _MOST_DECIMALS = 8
 
 
 def _decimals(metric: str) -> int:
-    in_percent = metric.startswith("eval/") or metric.endswith(("wer", "bleu", "chrf"))
+    in_percent = metric.startswith("eval/") or metric.endswith(("wer", "bleu", "chrf", "perplexity"))
     return 2 if in_percent and "/delta_ll" not in metric else 4
 
 
-def number(metric: str, value: float, signed: bool = False) -> str:
-    return f"{value:{'+' if signed else ''}.{_decimals(metric)}f}"
+def number(metric: str, value: float, decimals: int | None = None) -> str:
+    return f"{value:.{_decimals(metric) if decimals is None else decimals}f}"
 
 
 def with_interval(metric: str, estimate: Estimate | None, signed: bool = False) -> str:

@@ -44,10 +44,11 @@ def _of_metric(comparison: Comparison, metric: str) -> Iterator[tuple[str, str, 
     shown = {comparison.settings.index(result.setting): result for result in comparison.comparable(metric)}
     if len(shown) < min(2, len(comparison.settings)):
         return
+    name = comparison.title(metric)
     means = {i: (r.setting.short_label, r.mean, list(r.by_seed.values())) for i, r in shown.items() if r.mean}
-    yield "means", "Mean, 95% interval and seeds", plots.intervals(means, metric)
+    yield "means", "Mean, 95% interval and seeds", plots.intervals(means, name)
     if gaps := {i: (r.setting.short_label, r.difference.estimate, ()) for i, r in shown.items() if r.difference}:
-        axis = f"{metric}, less that of {comparison.baseline.short_label}"
+        axis = f"{name}, less that of {comparison.baseline.short_label}"
         yield "difference", "Difference from the baseline", plots.intervals(gaps, axis, zero_line=True)
 
     logged = {i: [run for run in r.setting.runs if len(run.curves.get(metric, ())) > 1] for i, r in shown.items()}
@@ -57,10 +58,10 @@ def _of_metric(comparison: Comparison, metric: str) -> Iterator[tuple[str, str, 
             Line(i, shown[i].setting.short_label, _band(runs, metric, by_words)) for i, runs in logged.items() if runs
         ]
         caption = "Mean and 95% interval over seeds during training"
-        yield "curve", caption, plots.bands(lines, "words seen" if by_words else "step", metric)
+        yield "curve", caption, plots.bands(lines, "words seen" if by_words else "step", name)
 
     for key in dict.fromkeys(key for result in shown.values() for key in result.setting.values):
-        if drawn := _against(key, list(shown.values())):
+        if drawn := _against(key, list(shown.values()), name):
             yield f"by {key}", f"Mean and 95% interval by {key}", drawn
 
 
@@ -79,17 +80,17 @@ def _band(runs: Sequence[Run], metric: str, by_words: bool) -> dict[float, stati
     return {float(grid[part].mean()): statistics.mean(values[:, part].mean(axis=1)) for part in parts}
 
 
-def _against(key: str, results: Sequence[Result]) -> Plot | None:
+def _against(key: str, results: Sequence[Result], title: str) -> Plot | None:
     """A line for each combination of the other keys, if `key` is a number that varies within one."""
     groups: dict[str, dict[float, statistics.Estimate]] = defaultdict(dict)
     for result in results:
         values = result.setting.values
         if result.mean and re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", values.get(key, "")):
-            others = " ".join(f"{name}={value}" for name, value in values.items() if name != key)
+            others = " ".join(f"{name}={value}" for name, value in result.setting.shown.items() if name != key)
             groups[others][float(values[key])] = result.mean
     if not any(len(points) > 1 for points in groups.values()):
         return None
     metric, only_one = results[0].metric, len(groups) == 1
     lines = [Line(i, "" if only_one else label, dict(sorted(groups[label].items()))) for i, label in enumerate(groups)]
     points, sign = [(x, each.value) for line in lines for x, each in line.points.items()], direction(metric)
-    return plots.against_number(lines, max(points, key=lambda xy: sign * xy[1]) if sign else None, key, metric)
+    return plots.against_number(lines, max(points, key=lambda xy: sign * xy[1]) if sign else None, key, title)

@@ -13,12 +13,13 @@ from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import FEWEST_SEEDS, Comparison, Result, compare
 from babylm.reporting.items import ItemComparison, compare_items
 from babylm.reporting.learning_curves import curves_csv
-from babylm.reporting.paper_table import PaperTable, find_scored_models, paper_table
+from babylm.reporting.paper_table import PaperTable, Style, find_scored_models, paper_table
 from babylm.reporting.runs import counted, find_runs, is_run_folder
-from babylm.reporting.settings import Defaults, with_names
+from babylm.reporting.settings import Defaults, Setting, with_names
 from babylm.reporting.statistics import number, with_interval
 from babylm.reporting.sweep_plots import MetricPlot, sweep_plots
 from babylm.reporting.tables import Table, as_latex, as_markdown, markdown_text, show
+from babylm.reporting.titles import names_a_metric
 from babylm.training.run_folder import Upgrade
 
 _KINDS = ("md", "csv", "tex")
@@ -35,13 +36,15 @@ def write_sweep_report(
     names: Mapping[str, str] | Sequence[str] | None = None,
     models: Sequence[Path] = (),
     metrics: Sequence[str] = (),
+    by_phenomenon: bool = False,
+    style: Style | None = None,
     upgrade: Upgrade = dict,
 ) -> Comparison:
     """Compare the runs under `folders`.
 
     baseline: values that name a setting. Among those that fit, it is the first by `order`.
     order: for some keys, their values in the order to show them in.
-    models: folders of `evaluate` and `submit`, for further rows. `metrics` are the table's columns.
+    models: folders of `evaluate` and `submit`, for further rows. `metrics` are tested, and the table's columns.
     """
     require(folders, "runs is empty. Name the folder of a sweep.")
     for folder in folders:
@@ -67,11 +70,14 @@ def write_sweep_report(
 
     scored = find_scored_models(models, folders)
     others = {name for model in scored for name in (model.name, model.folder.name)}
-    comparison = compare(
-        runs, left_out, baseline, order, defaults, lambda found: with_names(found, names or {}, others)
-    )
-    paper = paper_table(comparison, scored, names if isinstance(names, Mapping) else {}, metrics)
-    first_lines, plots = list(headlines(comparison, paper.metrics if metrics else ())), sweep_plots(comparison)
+
+    def named(settings: list[Setting], known: list[str]) -> list[Setting]:
+        return with_names(settings, names or {}, others | {term for term in names or () if names_a_metric(term, known)})
+
+    comparison = compare(runs, left_out, baseline, order, defaults, named, metrics=metrics, by_phenomenon=by_phenomenon)
+    comparison = replace(comparison, names=names if isinstance(names, Mapping) else {})
+    paper = paper_table(comparison, scored, style)
+    first_lines, plots = list(headlines(comparison, comparison.declared)), sweep_plots(comparison)
     items, item_warnings = compare_items(comparison)
     comparison = replace(comparison, warnings=[*comparison.warnings, *item_warnings])
     title = f"Comparison of {', '.join(folder.resolve().name for folder in folders)}"
@@ -87,11 +93,17 @@ def write_sweep_report(
         "report.html": page.document(title, sweep_page(comparison, first_lines, paper, plots, items)),
         "table.md": as_markdown(paper.as_table()) + "".join(f"\n{markdown_text(text)}\n" for text in paper.notes),
         "table.csv": paper.as_csv(),
-        "table.tex": as_latex(paper.as_table(), paper.notes, paper.caveats),
+        "table.tex": as_latex(
+            paper.as_table(), paper.notes, [*(n for n in paper.notes if n[0] == "*"), *paper.caveats]
+        ),
         "results.csv": sweep_tables.results_csv(comparison),
         "results.md": as_markdown(table) + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks),
         "results.tex": as_latex(table, remarks, comparison.warnings),
+        "runs.csv": sweep_tables.runs_csv(comparison),
     }
+    if comparison.effects:
+        files["effects.csv"] = sweep_tables.effects_csv(comparison)
+        files["effects.tex"] = as_latex(sweep_tables.effects_table(comparison), [sweep_tables.EFFECTS_NOTE])
     if curves := curves_csv(comparison):
         files["curves.csv"] = curves
     if items:
@@ -99,7 +111,10 @@ def write_sweep_report(
     if any(each.sentences for each in items):
         files["sentences.csv"] = sweep_tables.sentences_csv(items)
     # What an earlier report wrote beside these would pass for current.
-    with output.claimed(), output.writing("curves.csv", "items.csv", "sentences.csv", "figures/*") as draft:
+    with (
+        output.claimed(),
+        output.writing("curves.csv", "effects.*", "items.csv", "sentences.csv", "figures/*") as draft,
+    ):
         for name, content in files.items():
             write_text(draft / name, content)
         (draft / "figures").mkdir()
@@ -131,9 +146,13 @@ def _print_report(
 
     note(one_line(sweep_tables.overview(comparison)))
     for metric, results in comparison.by_metric.items():
-        title(sweep_tables.metric_title(metric))
+        title(sweep_tables.metric_title(comparison, metric))
         show(sweep_tables.metric_table(results))
     console.print(f"\n{sweep_tables.method(comparison)}", style="dim")
+    if comparison.effects:
+        title("Main effects and interactions")
+        show(sweep_tables.effects_table(comparison))
+        console.print(f"\n{sweep_tables.EFFECTS_NOTE}", style="dim")
     if items:
         title("Item by item")
         show(sweep_tables.items_table(items))
@@ -222,8 +241,12 @@ def sweep_page(
     yield page.box("verdict", comparison.conclusions())
     yield page.box("warning", sweep_tables.notices(comparison))
     yield page.paragraph(sweep_tables.method(comparison))
+    if comparison.effects:
+        yield page.heading("Main effects and interactions")
+        yield page.table(sweep_tables.effects_table(comparison))
+        yield page.paragraph(sweep_tables.EFFECTS_NOTE)
     for metric, results in comparison.by_metric.items():
-        yield page.heading(sweep_tables.metric_title(metric))
+        yield page.heading(sweep_tables.metric_title(comparison, metric))
         yield page.table(sweep_tables.metric_table(results))
         yield page.plots({plot.caption: plot.drawn.svg for plot in plots if plot.metric == metric})
 
@@ -245,6 +268,6 @@ def sweep_page(
         for setting in comparison.settings
         for run in setting.runs
     ]
-    yield page.table(Table(["Folder", "Seed", *metrics], rows, right=range(1, len(metrics) + 2)))
+    yield page.table(Table(["Folder", "Seed", *map(comparison.title, metrics)], rows, right=range(1, len(metrics) + 2)))
     if len(comparison.settings) > 1:
         yield page.folded("Every key that differs", page.table(sweep_tables.differing_keys(comparison)))

@@ -1,9 +1,11 @@
 """What the tables of a sweep's report hold."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 
 from babylm.reporting.comparability import direction
 from babylm.reporting.comparison import Comparison, Result
+from babylm.reporting.effects import Effect
 from babylm.reporting.items import ItemComparison, Tally
 from babylm.reporting.runs import counted
 from babylm.reporting.statistics import BETTER, Estimate, with_interval
@@ -13,6 +15,10 @@ from babylm.spreadsheets import as_csv
 ITEMS_NOTE = (
     "An item is gained if more of the setting's seeds than of the baseline's get it right. These intervals "
     "are over items, for the models as trained: they leave out the noise between seeds, and are no verdict."
+)
+EFFECTS_NOTE = (
+    "A main effect is the change from the baseline's value of a key, averaged over the other keys. An interaction is "
+    "how much one such change grows with the other."
 )
 _SENTENCE_CHARS = 200
 _RESULT_COLUMNS = ("Setting", "Seeds", "Mean [95%]", "Difference [95%]", "Verdict")
@@ -43,8 +49,8 @@ def notices(comparison: Comparison) -> list[str]:
     return [*comparison.warnings, *(f"Left out {run.name}, {run.reason}" for run in comparison.left_out)]
 
 
-def metric_title(metric: str) -> str:
-    return f"{metric} ({BETTER[direction(metric)]})" if direction(metric) else metric
+def metric_title(comparison: Comparison, metric: str) -> str:
+    return f"{comparison.title(metric)} ({', '.join(filter(None, [metric, BETTER[direction(metric)]]))})"
 
 
 def _cells(result: Result) -> list[str]:
@@ -52,7 +58,7 @@ def _cells(result: Result) -> list[str]:
     if difference and difference.estimate.p is not None and difference.pairs != len(result.by_seed):
         seeds += f" ({difference.pairs} paired)" if difference.pairs else " (unpaired)"
     return [
-        result.setting.label,
+        result.setting.table_label,
         seeds,
         with_interval(result.metric, result.mean),
         with_interval(result.metric, difference.estimate if difference else None, signed=True),
@@ -65,8 +71,46 @@ def metric_table(results: Sequence[Result]) -> Table:
 
 
 def whole_table(comparison: Comparison) -> Table:
-    rows = [[result.metric, *_cells(result)] for result in comparison.results]
+    rows = [[comparison.title(result.metric), *_cells(result)] for result in comparison.results]
     return Table(("Metric", *_RESULT_COLUMNS), rows, right=(2, 3, 4))
+
+
+def effects_table(comparison: Comparison) -> Table:
+    def verdict(effect: Effect) -> str:
+        if effect.adjusted_p is None:
+            return "cannot tell"
+        return f"{'' if effect.distinguishable else 'not '}distinguishable from noise"
+
+    shown = {(key, x): s.shown[key] for s in comparison.settings for key, x in s.values.items()}
+    rows = [
+        [
+            comparison.title(effect.metric),
+            " × ".join(f"{key}={shown[key, value]}" for key, value in effect.levels.items()),
+            with_interval(effect.metric, effect.estimate, signed=True),
+            verdict(effect),
+        ]
+        for effect in comparison.effects
+    ]
+    return Table(("Metric", "Effect of", "Size [95%]", "Verdict"), rows, right=(2,))
+
+
+def effects_csv(comparison: Comparison) -> str:
+    rows = (
+        [e.metric, e.term, *astuple(e.estimate), ":".join(e.levels.values()), e.seeds, e.adjusted_p]
+        for e in comparison.effects
+    )
+    return as_csv(["metric", "term", "estimate", "low", "high", "p", "level", "seeds", "p_holm"], rows)
+
+
+def runs_csv(comparison: Comparison) -> str:
+    keys = list(dict.fromkeys(key for setting in comparison.settings for key in setting.values))
+    rows = (
+        [run.name, run.seed, *map(setting.values.get, keys), metric, value]
+        for setting in comparison.settings
+        for run in setting.runs
+        for metric, value in sorted(run.metrics.items())
+    )
+    return as_csv(["run", "seed", *keys, "metric", "value"], rows)
 
 
 def _tally_cells(tally: Tally) -> list[str]:

@@ -15,11 +15,11 @@ _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"±": r"$\pm$", "†": r"$^\dagger$"}
+    | {"±": r"$\pm$", "†": r"$^\dagger$", "Δ": r"$\Delta$"}
     # After a line break, these would be read as its options.
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
-_BEYOND_LATEX = re.compile("[^ -~±†×–—‘’“”…À-ÏÑ-Ýß-ïñ-ýÿ]")
+_BEYOND_LATEX = re.compile("[^ -~Δ±†×–—‘’“”…À-ÏÑ-Ýß-ïñ-ýÿ]")
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|(?<=\])\(|^#")
 
 

@@ -18,16 +18,16 @@ class Block(NamedTuple):
 
 def blocks(lines: Iterable[str]) -> Iterator[Block]:
     group: list[str] = []
-    size = 0
+    room = BLOCK_CHARS
     for line in lines:
-        if group and size + len(line) > BLOCK_CHARS:
-            yield Block(group)
-            group, size = [], 0
-        if len(line) > BLOCK_CHARS:
-            yield from _stretches(line)
-        else:
-            group.append(line)
-            size += len(line) + 1
+        if (size := len(line)) > room:
+            yield from [Block(group)] * bool(group)
+            group, room = [], BLOCK_CHARS
+            if size > BLOCK_CHARS:
+                yield from _stretches(line)
+                continue
+        group.append(line)
+        room -= size + 1
     if group:
         yield Block(group)
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from babylm.corpus.sketch import sketch_of, united
 from babylm.data.datamodule import TextDataModule
 from babylm.data.loading import Batch
 from babylm.hf.save import blueprint, require_faithful
@@ -74,8 +75,15 @@ class PretrainingModule(StepModule):
         config = self.exported.pretrained.config
         lengths = (data.batches.max_seq_len, inheritance.trained_length, getattr(config, "trained_length", None))
         config.trained_length = max(filter(None, lengths))
+        # A parent's config may have brought its own.
+        vars(config).pop("babylm_transform", None)
+        if data.language:
+            config.babylm_transform = data.language.record
         self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
-        self.blueprint["sketch"] = data.seen_text.astype("<u8").tobytes().hex()
+        made_up = (
+            [sketch_of(texts, data.cache_root)] if data.filtered and (texts := data.filtered.further_texts) else []
+        )
+        self.blueprint["sketch"] = united(data.seen_text, *made_up).astype("<u8").tobytes().hex()
         self.blueprint["counts"] = data.prepared.train.counts.tolist()
         require_faithful(self.blueprint, self.exported)
         self.counters["words_seen"] = inheritance.words_seen

@@ -52,6 +52,7 @@ _FILES = (
     *("metrics.jsonl", "summary.json", "checkpoints/last.ckpt", "model", "milestones", "report.html", "error.txt"),
     *("evaluation/scores.json", "evaluation/details.json", "evaluation/items.jsonl", "evaluation/results"),
     *("evaluation/aoa.csv", "evaluation/*.surprisal.csv", "scores/figures.json", "scores/items", "scores/work"),
+    "removed.txt",
 )
 
 

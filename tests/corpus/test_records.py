@@ -126,6 +126,6 @@ def test_a_warm_cache_does_not_hide_excels_quotes_and_an_old_run_keeps_its_text(
     def text(name, **settings):
         return load_corpus(CorpusSettings(train=tmp_path / name, **settings), tmp_path / "cache").train[0].fingerprint
 
-    assert text("a.tsv", rules=1) == text("a.txt") != text("a.tsv", rules=1, tsv_quotes="csv")
+    assert text("a.tsv", rules=1) == text("a.txt", rules=1) != text("a.tsv", rules=1, tsv_quotes="csv")
     with pytest.raises(UserError, match=r"data\.tsv_quotes"):
         text("a.tsv")

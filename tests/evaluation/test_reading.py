@@ -112,7 +112,11 @@ def test_an_own_table_is_scored_by_what_surprisal_adds_to_length_and_place(tmp_p
                 )
                 rows.append({"Word": word, "RT": time, **where})
                 columns.append((time, surprisal, 1, len(word), place, len(word) * place))
-    table = write_table(tmp_path / "times.tsv", [*rows, rows[0] | {"RT": "NA", next(iter(where)): ""}], delimiter="\t")
+    table = write_table(
+        tmp_path / "times.tsv",
+        [*rows, rows[0] | {"RT": "NA", next(iter(where)): "" if layout == "context" else "other"}],
+        delimiter="\t",
+    )
     scores = run_evaluation(
         save(tmp_path / "m", model), str(table), word_boundary=False, output_dir=str(tmp_path / "out")
     ).scores

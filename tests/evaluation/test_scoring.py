@@ -1,3 +1,4 @@
+import contextlib
 import math
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier, Lock
@@ -103,7 +104,9 @@ def test_the_batch_size_changes_the_passes_but_no_score(tmp_path, backend):
     ("model_type", "backend", "saving"),
     [(GPT_BERT, "causal", 4), ("gpt2", "causal", 4), (GPT_BERT, "mntp", 2), ("bert", "mlm", 2)],
 )
-def test_shortcuts_save_arithmetic(tmp_path, model_type, backend, saving):
+def test_shortcuts_save_arithmetic(tmp_path, monkeypatch, model_type, backend, saving):
+    # The same attention kernel on both sides, since the counter sees only some.
+    monkeypatch.setattr("babylm.evaluation.passes.fastest_attention", lambda device: contextlib.nullcontext())
     row = {"input_prefix": BOXES, "options": [f"a {letter}." for letter in "abcdefgh"], "numops": 1}
     tasks = load(write_rows(tmp_path / "entity_tracking/regular.jsonl", [row]).parent)
     model = small_model(model_type, backend)

@@ -24,6 +24,9 @@ commands:
     trainer.gradient_clip_val, trainer.log_every_n_steps, trainer.max_epochs, trainer.max_steps, trainer.num_nodes,
     trainer.precision, validation.at_start, validation.every_steps]
 classes:
+  babylm.corpus.filters.Listed: []
+  babylm.corpus.filters.Pattern: []
+  babylm.corpus.filters.pattern_or_listed: [control]
   babylm.curation.filters.BlockedPrompt: [origins, prompts]
   babylm.curation.filters.Characters: [allowed, columns]
   babylm.curation.filters.Keyphrases: [phrases]
@@ -40,6 +43,13 @@ classes:
   babylm.data.documents.DocumentPacking: [blank_lines, isolate, shuffle]
   babylm.data.packing.ConcatPacking: [bos]
   babylm.data.packing.SentencePacking: [bos, min_tokens]
+  babylm.data.transforms.EvenOdd: []
+  babylm.data.transforms.Marker: []
+  babylm.data.transforms.ReverseFull: []
+  babylm.data.transforms.ReversePartial: []
+  babylm.data.transforms.ShuffleFixed: [seed]
+  babylm.data.transforms.ShuffleLocal: [seed, window]
+  babylm.data.transforms.ShuffleRandom: []
   babylm.data.word_order.KeepOrder: []
   babylm.data.word_order.ShuffleLines: [batch_dependent_seed, example_dependent_seed, initial_seed_salt, unit]
   babylm.lineage.difficulty.ModelLoss: [backend, first_share, grow_from, grow_until, model_path, order, pacing,

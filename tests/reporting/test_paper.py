@@ -64,7 +64,7 @@ def test_the_lowest_loss_is_best_and_one_under_another_tokenizer_is_marked_inste
         simulated(1, {"valid/masked_loss": loss, "tokenizer_fingerprint": tokens}, {"note": note})
         for note, loss, tokens in [("a", 3, "one"), ("b", 2, "one"), ("c", 1, "other")]
     ]
-    table = paper_table(compare(runs), [], {}).as_table()
+    table = paper_table(compare(runs), []).as_table()
     assert [row[2] for row in table.rows] == ["3.0000", "2.0000", "1.0000†"] and table.bold == {(1, 2)}
 
 

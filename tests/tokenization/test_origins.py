@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from babylm import load_config
-from babylm.config.data import build_data_module
+from babylm.config.text import build_data_module
 from babylm.errors import UserError
 from babylm.evaluation.scoring import evaluate
 from babylm.hf.load import load_model

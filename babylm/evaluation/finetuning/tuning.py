@@ -72,6 +72,8 @@ def fine_tune(
     """The chosen epoch's score and predictions, and each epoch's mean loss and validation score."""
     body, tokenizer = load_body(location, trust_remote_code=trust_remote_code)
     turn_dropout_off(tokenizer)
+    if getattr(body.config, "babylm_transform", None):
+        caution("this model has learnt a transformed language, and is fine-tuned on text in its plain order.")
     limit = min(hyperparameters.max_length, context_length(body) or hyperparameters.max_length)
     splits = (task.train, task.valid, task.test)
     train, valid, test = _encoded(tokenizer, body, task.name, splits, limit, hyperparameters.max_length)

@@ -102,7 +102,11 @@ class Submission:
             task, caveat = result.task, f"{self.short[name]}." if name in self.short else ""
             entry = Score(own, 0, task.fingerprint, task.folder, self.backend, caveat=caveat)
             if isinstance(result, TaskResult):
-                entry = replace(entry, phenomena={name: part.score for name, part in result.by("phenomenon").items()})
+                entry = replace(
+                    entry,
+                    chance=result.chance,
+                    phenomena={name: part.score for name, part in result.by("phenomenon").items()},
+                )
             entries |= {key: replace(entry, name=key, score=score) for key, score in scores.items()}
         return entries
 

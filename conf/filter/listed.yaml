@@ -1,0 +1,2 @@
+# Removes the sentences that filter.path lists.
+_target_: babylm.corpus.filters.Listed

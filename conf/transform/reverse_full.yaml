@@ -1,0 +1,2 @@
+# The whole sentence is reversed, with its marker.
+_target_: babylm.data.transforms.ReverseFull

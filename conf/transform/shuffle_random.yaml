@@ -1,0 +1,2 @@
+# A fresh permutation for each sentence.
+_target_: babylm.data.transforms.ShuffleRandom
