@@ -15,15 +15,15 @@ from torch.nn import functional
 from babylm.cache import cached, fingerprint
 from babylm.console import note
 from babylm.errors import UserError, require
-from babylm.hf.save import blueprint, write_export
+from babylm.hf.save import blueprint, require_faithful, write_export
 from babylm.masking.base import Masker
 from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.models.base import Architecture, LanguageModel
-from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, build_model
+from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, backend_of, build_model, examples_of
 from babylm.seeds import derive_seed, generator
 from babylm.tokenization.bpe import SPECIAL_TOKENS, train_bpe
-from babylm.tokenization.folder import FOLDER_VERSION, read_vocabulary, write_tokenizer
+from babylm.tokenization.folder import FOLDER_VERSION, whole_vocabulary, write_tokenizer
 from babylm.tokenization.vocabulary import Vocabulary
 from babylm.tokenization.word_counts import count_words
 from babylm.training.optimizers.recipe import OptimizerRecipe
@@ -132,7 +132,7 @@ class Trial:
         self.reseed("step", number)
         noise = Noise(tokens, self._seed, number)
         step = Step(tokens, None, number, _STEPS, self._rate, noise, self._masker, self._corruption)
-        return self.objective.examples(step)
+        return examples_of(self.objective, step)
 
     def loss(self, examples: Examples) -> Tensor:
         """What a training step minimises."""
@@ -172,7 +172,7 @@ class Trial:
 @torch.no_grad()
 def predictions(network: LanguageModel, examples: Examples, where: Tensor) -> Tensor:
     """The logits [n, classes] at the positions where `where` is true."""
-    return network(examples.inputs, examples.attention_mask, examples.causal, where.flatten().nonzero().flatten())
+    return network.logits(examples.for_model(where.flatten().nonzero().flatten()))
 
 
 def attention_arguments(objective: Objective, rows: int) -> list[bool | Tensor]:
@@ -313,7 +313,7 @@ def check_targets(trial: Trial) -> None:
             hidden = change.targets & ~(change.kept & (shares <= _MOST_KEPT)[:, None])
             tested |= bool(hidden.any())
             # Where the model is given the same row as before, as under a mask, the pass can be saved.
-            hidden &= (change.examples.inputs != examples.inputs).any(dim=1, keepdim=True)
+            hidden &= (change.examples.inputs != examples.inputs).any(dim=1, keepdim=True) | bool(examples.attached)
             if not hidden.any():
                 continue
             after = predictions(trial.predictor, change.examples, scored)
@@ -433,7 +433,8 @@ def check_export(trial: Trial, tokenizer_folder: Path) -> None:
     live = trial.objective.exported(trial.model)
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            plan = blueprint(live, tokenizer_folder, trial.objective.scorer)
+            plan = blueprint(live, tokenizer_folder, backend_of(trial.objective))
+            require_faithful(plan, live)
             write_export(Path(scratch, "model"), plan, live.pretrained.state_dict(), {}, live=live)
         except UserError as error:
             raise Fault(str(error)) from error
@@ -465,7 +466,7 @@ def check_parts(
     }
     verdicts, faults = {}, []
     with torch.random.fork_rng(devices=[]):
-        trial = Trial(objective, masker, rate, architecture, read_vocabulary(tokenizer), max_seq_len, seed)
+        trial = Trial(objective, masker, rate, architecture, whole_vocabulary(tokenizer), max_seq_len, seed)
         for name, check in checks.items():
             key = f"check/{name}"
             trial.reset()

@@ -10,7 +10,18 @@ import torch
 from benchmarks.harness import device
 
 BENCHMARKS = (
-    *("encoding", "cold_start", "masking", "step", "hf_trainer", "rotary", "laptop", "speedrun", "fit_loop"),
+    *(
+        "encoding",
+        "preparing",
+        "cold_start",
+        "masking",
+        "step",
+        "hf_trainer",
+        "rotary",
+        "laptop",
+        "speedrun",
+        "fit_loop",
+    ),
     *("sharing", "scoring", "words", "submission", "startup", "scaling", "curation"),
 )
 

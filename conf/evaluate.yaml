@@ -8,7 +8,9 @@ stimuli: null  # a table whose rows are words, regions or sentences, with any co
 start_token: null  # true puts the start token first, also for GPT-2; null does for stimuli, and else as the tokenizer does
 word_boundary: null  # Pimentel and Meister's correction of words and regions; null makes it, but not for SyntaxGym
 within_word: false  # true masks the rest of a token's word too, as Kauf and Ivanova do
-backend: null  # causal, mlm, mntp or rtd; by default from the run or the architecture
+backend: null  # causal, mlm, mntp or rtd; by default from the run, with its objective's own rule, or from the architecture
+model:  # other arguments for a rotary model's constructor, or your own network's; add further ones with +
+  loops: null
 output_dir: null  # by default a new folder under outputs/evaluate
 tasks: null  # score only these, such as [blimp,supplement]
 revision: null  # of a model on the Hub, such as chck_10M

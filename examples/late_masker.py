@@ -10,6 +10,6 @@ class LateMasker(Masker):
     def __init__(self, tilt: float) -> None:
         self.tilt = tilt
 
-    def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
+    def choose(self, tokens: Tensor, maskable: Tensor, rate: float | Tensor, noise: Noise) -> Tensor:
         place = maskable.cumsum(dim=1) / maskable.shape[1]
         return noise("choice") < rescale(1 + self.tilt * place, maskable, rate)

@@ -1,6 +1,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,9 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from babylm import load_config
 from babylm.models.gpt_bert import GptBert
+from babylm.objectives.base import NO_TARGET, Examples, Scoring, shift_left
 from babylm.report import report
+from babylm.tokenization.folder import whole_vocabulary
 from babylm.train import train
 from tests import commands
 from tests.lab import column, read_last, read_metrics, read_summary, two_ranks, without_speed
@@ -153,3 +157,97 @@ def test_the_command_lines_of_a_wandb_agent_log_its_metric_under_its_ids_in_one_
         assert (found.run.run_id, found.run.sweep_id, found.run.project) == (run_id, "abc", "thesis")
         assert column(found.history, metric)[-1] == rates_and_figures(tmp_path / "multirun/abc")[rate]
     assert len(report(load_config("report", [f"runs={tmp_path / 'multirun/abc'}"])).settings) == 2
+
+
+IDEAS = {
+    "diffusion": ["objective=diffusion", "masking=frequency", "model=rotary_tiny"],
+    "n_hot": ["objective=clm", "model=n_hot"],
+    "next_latent": ["objective=next_latent", "objective.inner=8", "model=rotary_tiny"],
+}
+WITHOUT_BABYLM = """
+import sys, torch, transformers
+sys.modules["babylm"] = None
+model = getattr(transformers, sys.argv[2]).from_pretrained(sys.argv[1], trust_remote_code=True)
+torch.save(model(torch.arange(300, 316)[None]).logits[0], "logits.pt")
+"""
+
+
+@pytest.mark.parametrize("idea", IDEAS)
+def test_an_idea_passes_the_check(lab, tmp_path, idea):
+    settings = lab.settings(*IDEAS[idea], "check=true")
+    commands.call("babylm.train", *WITH_EXAMPLES, *settings, cwd=tmp_path).succeeded()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("idea", IDEAS)
+def test_an_idea_resumes_exactly_runs_on_two_ranks_and_loads_without_babylm(lab, tmp_path, monkeypatch, idea):
+    def run(name, *more, **objects):
+        return lab.whole(tmp_path / name, *IDEAS[idea], *more, config_dir=EXAMPLES / "conf", **objects)
+
+    live, is_causal = [], idea != "diffusion"
+    run("whole", callbacks=[LambdaCallback(on_fit_end=lambda _, module: live.append(module.exported))])
+    assert not run("resumed", "+trainer.max_time=00:00:00:00").finished and run("resumed").finished
+    assert without_speed(tmp_path / "resumed") == (rows := without_speed(tmp_path / "whole"))
+
+    settings = lab.settings(*IDEAS[idea], f"run_dir={tmp_path / 'two'}")
+    monkeypatch.setattr(lab, "settings", lambda *_: [*map(str, WITH_EXAMPLES), *settings])
+    for rank in two_ranks(lab, "srun"):
+        rank.succeeded()
+    assert without_speed(tmp_path / "two") == [pytest.approx(row, rel=1e-4, abs=1e-4) for row in rows]
+
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    arguments = [tmp_path / "whole/model", "AutoModelForCausalLM" if is_causal else "AutoModelForMaskedLM"]
+    subprocess.run([sys.executable, "-I", "-c", WITHOUT_BABYLM, *arguments], cwd=elsewhere, check=True)
+    wanted = live[0].eval()(torch.arange(300, 316)[None], None, is_causal, None)
+    assert torch.allclose(torch.load(elsewhere / "logits.pt"), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["n_hot", "next_latent"])
+def test_an_idea_is_short_and_imports_documented_names(name):
+    text, guide = (EXAMPLES / f"{name}.py").read_text(), (EXAMPLES.parent / "docs/extending.md").read_text()
+    assert len(text.splitlines()) <= 50
+    imported = re.findall(r"from (babylm\S+) import (\w+)", text)
+    assert imported and all(f"{module}.{name}" in guide for module, name in imported)
+
+
+def test_the_n_hot_sum_is_the_dense_product(lab):
+    from n_hot import NHotEmbedding
+
+    vocabulary = whole_vocabulary(lab.data().prepared.tokenizer_folder)
+    table, pieces, special = (
+        NHotEmbedding(vocabulary, torch.nn.Parameter(torch.randn(400, 8))),
+        vocabulary.pieces,
+        vocabulary.special_ids,
+    )
+    table.parts.weight.data.normal_()
+    dense = torch.tensor(
+        [
+            [i == j or (i not in special and j not in special and pieces[j] in pieces[i]) for j in range(400)]
+            for i in range(400)
+        ]
+    )
+    assert dense.sum() > 800
+    assert torch.allclose(table(torch.arange(400)), table.weight + dense.float() @ table.parts.weight, atol=1e-5)
+
+
+def test_the_latent_loss_is_the_published_formula_and_at_weight_zero_changes_nothing(lab, tmp_path):
+    def run(name, *settings, **objects):
+        lab.whole(tmp_path / name, *settings, config_dir=EXAMPLES / "conf", **objects)
+        return column(read_metrics(tmp_path / name), "train/loss")
+
+    modules, plain = [], run("plain", "objective=clm", "model=rotary_tiny")
+    assert run("zero", *IDEAS["next_latent"], "objective.weight=0") == pytest.approx(plain, abs=1e-4)
+    run("two", *IDEAS["next_latent"], callbacks=[LambdaCallback(on_fit_end=lambda _, module: modules.append(module))])
+    objective, model, ids = modules[0].objective, modules[0].model, torch.arange(300, 316).view(2, 8)
+    examples = Examples(ids, None, True, shift_left(ids, 1, NO_TARGET))
+    found = objective.loss(model, examples, Scoring()).terms["next_latent"]
+
+    embedded, *_, states = model.pretrained(ids, output_hidden_states=True).hidden_states
+    joined = torch.cat([states[:, :-1], embedded[:, 1:].detach()], dim=2)
+    gaps = (objective.norm(states[:, :-1] + objective.predictor(joined)) - states[:, 1:].detach()).abs()
+    wanted = 2 * torch.where(gaps < 1, gaps.square() / 2, gaps - 0.5).sum()
+    table = model.pretrained.get_input_embeddings().weight
+    gradients = [torch.autograd.grad(loss, table)[0] for loss in (found, wanted)]
+    assert found.item() == pytest.approx(wanted.item(), rel=1e-4) and torch.allclose(*gradients, atol=1e-3)
+    # A row's last token is only ever a target.
+    assert gradients[0][306].any() and not gradients[0][307].any()

@@ -20,11 +20,11 @@ from babylm.devices import pick_device
 from babylm.errors import require
 from babylm.evaluation.history import also_reads_causally, words_seen_by
 from babylm.evaluation.jobs import Job, Worker, acquisition_of, backends_of, run_jobs, too_few_for_aoa
-from babylm.evaluation.loading import Location, locate, read_config
+from babylm.evaluation.loading import Location, locate, read_config, rule_of
 from babylm.evaluation.long_tables import ScoredModel, write_long_tables, write_scores
 from babylm.evaluation.milestones import Milestone, find_milestones, is_milestone, run_of
 from babylm.evaluation.reading import has_words_only
-from babylm.evaluation.results import Conventions, Evaluation, check_backend, print_evaluation
+from babylm.evaluation.results import USUAL, Conventions, Evaluation, check_backend, print_evaluation
 from babylm.evaluation.score_store import ScoreStore
 from babylm.evaluation.stimuli import Stimuli, read_stimuli, read_text
 from babylm.evaluation.suite import (
@@ -55,6 +55,7 @@ class _Run:
     jobs: list[Job] = field(default_factory=list)
     # For each of its models, the backend of items and that of words.
     backends: dict[Location, tuple[str, str]] = field(default_factory=dict)
+    conventions: Conventions = USUAL
 
 
 @keeping_cautions()
@@ -185,7 +186,8 @@ def _worker(config: EvaluateConfig) -> Worker:
     from babylm.models.cpu import tune_cpu
 
     tune_cpu()
-    return Worker(pick_device(config.device), config.trust_remote_code, config.batch_tokens)
+    overrides = {key: value for key, value in config.model.items() if value is not None}
+    return Worker(pick_device(config.device), config.trust_remote_code, config.batch_tokens, overrides)
 
 
 def _plan(
@@ -208,6 +210,11 @@ def _plan(
         if scorer.language:
             tasks = possible_when_transformed(tasks, config.tasks is not None)
         check_tasks(scorer, tasks)
+        rule = None if config.backend or config.within_word else rule_of(scorer.model.config, config.trust_remote_code)
+        overrides = " ".join(f"{key}={value}" for key, value in (worker.overrides or {}).items())
+        run.conventions = Conventions(
+            config.start_token, config.word_boundary, config.within_word, str(rule or ""), overrides
+        )
         backends = {each.location: b for each, b in backends_of(run.milestones, run.location, backend).items()}
         may_choose = not (config.backend or config.within_word) and any(t.is_of_words for t in (*tasks, *stimuli))
         for location, each in {**backends, run.location: backend}.items():
@@ -215,8 +222,8 @@ def _plan(
     used = dict.fromkeys(backend for run in runs for backend in run.backends[run.location])
     require(not config.within_word or {"mlm", "mntp"} & set(used), "within_word=true is for masked models.")
     chosen_backends = (", " if is_sweep else " and, for words, ").join(used)
-    note(f"Scoring {config.model_path} with backend={chosen_backends} on {worker.device}")
-    conventions = Conventions(config.start_token, config.word_boundary, config.within_word)
+    rules = "".join(dict.fromkeys(f", by {run.conventions.rule}," for run in runs if run.conventions.rule))
+    note(f"Scoring {config.model_path} with backend={chosen_backends}{rules} on {worker.device}")
     for run in runs:
         for location in [run.location, *(each.location for each in run.milestones)]:
             is_final = location == run.location
@@ -224,7 +231,7 @@ def _plan(
                 t for t in (*tasks, *stimuli) if (not is_final if t.kind == "aoa" else is_final or config.milestones)
             ]
             pair = run.backends[location]
-            run.jobs += [Job(location, t, pair[t.is_of_words], conventions, run.name * is_sweep) for t in chosen]
+            run.jobs += [Job(location, t, pair[t.is_of_words], run.conventions, run.name * is_sweep) for t in chosen]
     return tasks
 
 
@@ -236,11 +243,11 @@ def _gathered(
     seed = folder.read_config().get("seed") if folder else None
     for location in [*(each.location for each in run.milestones if config.milestones), run.location]:
         jobs, (backend, word_backend) = [job for job in run.jobs if job.location == location], run.backends[location]
-        conventions = Conventions(config.start_token, config.word_boundary, config.within_word)
         measured = [(job.task, done[job]) for job in jobs]
-        evaluation = Evaluation.of(backend, measured, word_backend=word_backend, conventions=conventions)
+        evaluation = Evaluation.of(backend, measured, word_backend=word_backend, conventions=run.conventions)
         columns = {"run": run.name, "seed": seed, "words_seen": (words := words_seen_by(location))}
         columns |= {"milestone": "final" if location.revision == "main" else location.revision, **run.keys}
+        columns |= {f"test_{key}": value for key, value in config.model.items() if value is not None}
         stimuli = {task: found for task, found in measured if isinstance(task, Stimuli)}
         models.append(ScoredModel(columns, evaluation, stimuli))
         if location == run.location:

@@ -27,7 +27,7 @@ from babylm.lineage.teachers import as_network, gather_teachers
 from babylm.models.base import Architecture
 from babylm.objectives.base import Objective
 from babylm.objectives.distillation import Teachers
-from babylm.tokenization.folder import read_vocabulary
+from babylm.tokenization.folder import whole_vocabulary
 from babylm.tokenization.recipes import Pretrained
 from babylm.training.inheritance import Inheritance
 from babylm.training.run_folder import decisive
@@ -122,7 +122,7 @@ def build_inheritance(
         judge_corpora([*earlier, replace(own, corpus_words=words, text_fingerprint=text)], data.budget)
     if parent is None:
         return Inheritance(own, earlier, teachers=teachers)
-    model = objective.build(architecture, read_vocabulary(data.given_tokenizer), data.batches.max_seq_len)
+    model = objective.build(architecture, whole_vocabulary(data.given_tokenizer), data.batches.max_seq_len)
     give_weights(parent, objective.exported(model))
     if objective.exported(model) is not model:
         caution("init_from gives weights to the exported network only. The objective's others start anew.")

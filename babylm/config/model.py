@@ -15,7 +15,7 @@ from babylm.masking.standard import StandardMasker
 from babylm.masking.whole_word import WholeWordMasker
 from babylm.models.base import Architecture
 from babylm.models.plain import SUPPLIED, Plain
-from babylm.objectives.base import Objective
+from babylm.objectives.base import Objective, backend_of
 from babylm.objectives.validation import validation_metrics
 from babylm.training.pretraining import PretrainingModule
 
@@ -48,12 +48,12 @@ def require_fitting_model(objective: Objective, architecture: Architecture, choi
 
 
 def choose_backend(asked: str | None, objective: Objective, choices: dict[str, str]) -> str:
-    fitting = sorted({objective.scorer} | (objective.attention & {"causal"}))
+    fitting = sorted({backend_of(objective)} | (objective.attention & {"causal"}))
     require(
         asked is None or asked in fitting,
         f"evaluation.backend={asked} does not fit objective={choices.get('objective')}. Choose {' or '.join(fitting)}.",
     )
-    return asked or objective.scorer
+    return asked or backend_of(objective)
 
 
 def _options(group: str) -> dict[str, Any]:
@@ -73,11 +73,15 @@ def idle_settings(config: dict[str, Any], module: PretrainingModule, has_tasks: 
     sentences = module.objective.idle_settings(data.batches.batch_size, steps)
     if not validation_metrics(module.objective):
         sentences.append(f"objective={choices.get('objective')} has no validation metric: none suits its scorer.")
+    changed = [key for key, rate in vars(module.rates).items() if rate != getattr(RateSchedule, key)]
+    if module.objective.draws_rates:
+        sentences += [
+            f"masking.{key} has no effect: objective={choices.get('objective')} draws its own rates." for key in changed
+        ]
     if not module.objective.uses_masking:
         reason = f"has no effect: objective={choices.get('objective')} masks nothing."
         if not isinstance(masker, StandardMasker):
             sentences.append(f"masking={choices.get('masking')} {reason}")
-        changed = [key for key, rate in vars(module.rates).items() if rate != getattr(RateSchedule, key)]
         sentences += [f"masking.{key} {reason}" for key in changed]
     elif isinstance(masker, AdaptiveMasker) and masker.update_interval >= steps:
         sentences.append(

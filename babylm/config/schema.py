@@ -75,6 +75,7 @@ class EvaluateConfig(_OfAModel):
     start_token: bool | None
     word_boundary: bool | None
     within_word: bool
+    model: dict[str, Any] = {}
     eval_columns: Columns = Columns()
 
 

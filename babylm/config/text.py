@@ -28,7 +28,7 @@ from babylm.masking.base import Masker
 from babylm.masking.schedule import RateSchedule
 from babylm.models.base import Architecture
 from babylm.models.cpu import sharing_cores
-from babylm.objectives.base import Objective, build_model
+from babylm.objectives.base import Objective, backend_of, build_model
 from babylm.objectives.validation import of_language, validation_metrics
 from babylm.seeds import derive_seed
 from babylm.tokenization.vocabulary import Vocabulary
@@ -36,7 +36,16 @@ from babylm.training.pretraining import PretrainingModule
 from babylm.training.run_folder import Result, RunFolder
 from babylm.training.settings import Interval
 
-_TOY_VOCABULARY = Vocabulary(size=8, bos_id=1, eos_id=2, pad_id=3, mask_id=4, special_ids=(0, 1, 2, 3, 4))
+_TOY_VOCABULARY = Vocabulary(
+    size=8,
+    bos_id=1,
+    eos_id=2,
+    pad_id=3,
+    mask_id=4,
+    special_ids=(0, 1, 2, 3, 4),
+    pieces=tuple("abcdefgh"),
+    counts=(1,) * 8,
+)
 
 
 def build_data_module(config: DictConfig | Mapping[str, Any]) -> TextDataModule:
@@ -56,9 +65,11 @@ def build_objective(settings: dict[str, Any], architecture: Architecture, data: 
     torch.manual_seed(derive_seed(TrainConfig.of(settings).seed, "objective"))
     objective = build(settings["objective"], "objective")
     require(isinstance(objective, Objective), f"objective._target_={type(objective).__name__} is not an Objective.")
+    backend_of(objective)
     require_fitting_model(objective, architecture, settings["choices"])
     # Some mistakes in a model's settings only show when it is built, and the tokenizer may take minutes.
-    build_model(objective, architecture, _TOY_VOCABULARY, data.batches.max_seq_len)
+    if not getattr(architecture, "reads_vocabulary", False):
+        build_model(objective, architecture, _TOY_VOCABULARY, data.batches.max_seq_len)
     return objective
 
 

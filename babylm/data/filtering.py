@@ -1,10 +1,11 @@
 """Removes sentences from a token store and makes up for them, so that every condition has as many tokens."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -64,14 +65,16 @@ class _Table:
     flags: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
     checked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
-    def add(self, store: CorpusStore) -> list[range]:
-        """The numbers of the sentences of each of its sources."""
+    def add(self, store: CorpusStore, copy: IO[str] | None = None) -> list[range]:
+        """The numbers of the sentences of each of its sources. `copy` gets their texts, one a line."""
         edges, flags, counts = [self.edges], [self.flags], np.zeros(len(store.sources), np.int64)
         for source, own, sentences in store.sentences():
             edges.append(own[1:] + self.edges[-1])
             flags.append((self.rule.among(sentences) * _MATCHES + sentences.is_open * _OPEN).astype(np.uint8))
             flags[-1][0] |= _UNCHECKED
             counts[source] += len(own) - 1
+            if copy:
+                copy.write("\n".join(sentences.texts) + "\n")
         bounds = np.cumsum([len(self.flags), *counts]).tolist()
         self.edges, self.flags = np.concatenate(edges), np.concatenate(flags)
         self.stores.append(store)
@@ -161,8 +164,12 @@ def _spare_store(corpus: Corpus, words: Sequence[float], prepared: Prepared, cac
 def _build(draft: Path, corpus: Corpus, prepared: Prepared, filtering: Filtering, cache_root: Path) -> None:
     note("Filtering the training text")
     table, decoder, store = _Table(filtering.rule), read_parts(prepared.tokenizer_folder)[0], prepared.train
-    own = [np.arange(each.start, each.stop, dtype=np.int32) for each in table.add(store)]
-    gone = _removed(table, own, filtering, decoder)
+    # On disk, since cutting the text a second time would take longer.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=draft) as texts:
+        own = [np.arange(each.start, each.stop, dtype=np.int32) for each in table.add(store, texts)]
+        gone = _removed(table, own, filtering, decoder)
+        texts.seek(0)
+        examples = _write_removed(draft / REMOVED, compress(texts, gone.tobytes()), int(gone.sum()))
     counts: list[dict[str, Any]] = []
     for source, stats, numbers in zip(corpus.train, store.sources, own, strict=True):
         tokens, matches = int(table.lengths(numbers[gone[numbers]]).sum()), table.matching(numbers)
@@ -185,7 +192,6 @@ def _build(draft: Path, corpus: Corpus, prepared: Prepared, filtering: Filtering
             table, chosen, [unused.get(each["name"], range(0)) for each in counts], counts, filtering, decoder
         )
     _write(draft, table, chosen, prepared)
-    examples = _write_removed(draft / REMOVED, store, gone)
     write_json(draft / _COUNTS, {"sources": counts, "examples": examples, "remarks": remarks})
 
 
@@ -277,13 +283,11 @@ def _write(folder: Path, table: _Table, chosen: Sequence[np.ndarray], prepared: 
     np.save(folder / "sentences.npy", np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int64))
 
 
-def _write_removed(path: Path, store: CorpusStore, gone: np.ndarray) -> list[str]:
-    """A sentence a line. Returns some from all over the text."""
-    done, places, examples = 0, np.flatnonzero(gone), []
-    shown = set(places[np.linspace(0, len(places) - 1, min(_EXAMPLES, len(places))).astype(int)].tolist())
+def _write_removed(path: Path, lines: Iterable[str], count: int) -> list[str]:
+    """Returns some from all over the text."""
+    shown, examples = set(np.linspace(0, count - 1, _EXAMPLES).astype(int).tolist()), []
     with path.open("w", encoding="utf-8", newline="") as file:
-        for texts in (stretch.sentences.texts for stretch in store.sentences()):
-            file.writelines(f"{text}\n" for text in compress(texts, gone[done : done + len(texts)].tolist()))
-            examples += [texts[place - done] for place in sorted(shown) if done <= place < done + len(texts)]
-            done += len(texts)
+        for number, line in enumerate(lines):
+            file.write(line)
+            examples += [line[:-1]] * (number in shown)
     return examples

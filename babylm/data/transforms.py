@@ -3,7 +3,7 @@
 import shutil
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
@@ -19,9 +19,8 @@ from babylm.corpus.sentences import sentence_starts
 from babylm.corpus.sources import Source
 from babylm.data.store import LINE_START, WORD_COUNT, CorpusStore, DerivedStore, Encoded, write_store
 from babylm.errors import require
-from babylm.files import write_json
 from babylm.seeds import generator
-from babylm.tokenization.folder import FOLDER_VERSION, read_vocabulary, tokenizer_fingerprint
+from babylm.tokenization.folder import FOLDER_VERSION, read_vocabulary, tokenizer_fingerprint, write_vocabulary
 
 _FORMAT_VERSION = 1
 # In an order, the place of a new token, which the vocabulary gains under this name.
@@ -170,7 +169,7 @@ class Language:
             backend.save(str(draft / "tokenizer.json"))
             marker = _marker_id(draft) or 0
             after = replace(before, size=max(before.size, marker + 1), special_ids=(*before.special_ids, marker))
-            write_json(draft / "vocabulary.json", asdict(after))
+            write_vocabulary(draft, after)
 
         key = fingerprint(FOLDER_VERSION, "with a marker", folder.name, tokenizer_fingerprint(folder))
         return cached(cache_root, "tokenizers", key, build).absolute()

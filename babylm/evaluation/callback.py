@@ -13,7 +13,7 @@ from babylm.evaluation.jobs import Job, Worker, acquisition_of, backends_of, run
 from babylm.evaluation.loading import Location
 from babylm.evaluation.milestones import find_milestones
 from babylm.evaluation.passes import context_length
-from babylm.evaluation.results import Evaluation
+from babylm.evaluation.results import Conventions, Evaluation
 from babylm.evaluation.score_store import ScoreStore
 from babylm.evaluation.scoring import check_lengths, evaluate
 from babylm.evaluation.suite import AnyTask
@@ -61,8 +61,12 @@ class ScoringCallback(lightning.Callback):
         if trainer.is_global_zero:
             location, store = Location(folder.model, folder.path.resolve().name, "main"), ScoreStore()
             for task, result in evaluation.measured:
-                backend = evaluation.provenance[task.name]["backend"]
-                store.once(location, Job(location, task, backend).key, partial(lambda found: found, result))
+                backend = evaluation.word_backend if task.is_of_words else self._backend
+                store.once(
+                    location,
+                    Job(location, task, backend or "", evaluation.conventions).key,
+                    partial(lambda found: found, result),
+                )
             evaluation = replace(evaluation, human=[*evaluation.human, *self._acquisition(module, location, store)])
             store.add_evaluation(location, evaluation, module.counters["words_seen"], by_training=True)
             evaluation.write(folder.evaluation)
@@ -88,15 +92,16 @@ class ScoringCallback(lightning.Callback):
         """Words and regions are read left to right, if the model learns that and the user has chosen no backend."""
         by_word = "causal" if "causal" in module.objective.attention and not self._is_told else self._backend
         tokenizer, shard = module.data.loaded_tokenizer, (module.global_rank, module.trainer.world_size)
-        measured = []
+        rule = module.objective.scorer
+        measured, conventions = [], Conventions(rule="" if isinstance(rule, str) or self._is_told else str(rule))
         with module.stopwatch.paused():
             for backend in dict.fromkeys([self._backend, by_word]):
                 if tasks := [t for t in self.tasks if (by_word if t.is_of_words else self._backend) == backend]:
                     model = materialise(module.blueprint | {"backend": backend}, module.exported_weights())
                     measured += evaluate(
-                        model, tokenizer, backend, tasks, shard=shard, gather=gather_from_ranks
+                        model, tokenizer, backend, tasks, shard=shard, gather=gather_from_ranks, conventions=conventions
                     ).measured
-        return Evaluation.of(self._backend, measured, word_backend=by_word)
+        return Evaluation.of(self._backend, measured, word_backend=by_word, conventions=conventions)
 
 
 def _metrics(evaluation: Evaluation) -> dict[str, float]:

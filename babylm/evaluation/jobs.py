@@ -59,7 +59,8 @@ class Job:
                 self.method.for_task(self.task),
                 *["last epoch"] * self.task.takes_last_epoch,
             ]
-        return [self.task.fingerprint, self.method, *filter(None, [self.conventions.of(self.task)]), *self._method]
+        departures = filter(None, [self.conventions.settings(self.task), self.conventions.rule])
+        return [self.task.fingerprint, self.method, *departures, *self._method]
 
     @property
     def _method(self) -> list[str]:
@@ -94,6 +95,7 @@ class Worker:
     device: "torch.device"
     trust_remote_code: bool = False
     batch_tokens: int | None = None
+    overrides: Mapping[str, Any] | None = None
     _loaded: list[tuple[Location, "TokenScorer"]] = field(default_factory=list)
 
     def compute(self, job: Job) -> Any:
@@ -127,7 +129,7 @@ class Worker:
                 return scorer
         # A hybrid is kept under both its heads.
         self._loaded = [each for each in self._loaded if each[0] == location][-1:]
-        loaded = load_milestone(location, backend, self.trust_remote_code)
+        loaded = load_milestone(location, backend, self.trust_remote_code, self.overrides)
         loaded.model.to(self.device)
         self._loaded.append((location, TokenScorer(loaded.model, loaded.tokenizer, loaded.backend, self.batch_tokens)))
         return self._loaded[-1][1]
@@ -223,9 +225,11 @@ def _check_milestones(jobs: Sequence[Job], missing: Sequence[Job], store: ScoreS
             caution(f"the milestones {', '.join(names)} are one and the same model.")
 
 
-def load_milestone(location: Location, backend: str | None, trust_remote_code: bool) -> LoadedModel:
+def load_milestone(
+    location: Location, backend: str | None, trust_remote_code: bool, overrides: Mapping[str, Any] | None = None
+) -> LoadedModel:
     with about_milestone(location):
-        return load_scored_model(location, backend, trust_remote_code=trust_remote_code)
+        return load_scored_model(location, backend, trust_remote_code=trust_remote_code, overrides=overrides)
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """Finds and loads the model to score: a run, an export, or any Hugging Face model."""
 
-import importlib
 import os
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +12,13 @@ from babylm.console import warn
 from babylm.errors import UserError, require
 from babylm.hf.load import is_our_export, load_model, quiet_transformers
 from babylm.hub import is_hub_id, loaded_commit
-from babylm.models.heads import AUTO_CLASSES, KIND_OF_BACKEND
+from babylm.models.heads import AUTO_CLASSES, KIND_OF_BACKEND, PLAIN
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
     from babylm.data.transforms import Language
+    from babylm.objectives.base import ScoringRule
 
 _WEIGHTS = "model.safetensors"
 _OF_THE_MODEL = (".json", ".safetensors", ".bin", ".py", ".txt", ".model")
@@ -92,12 +91,21 @@ def locate(model_path: str, revision: str | None = None) -> Location:
 
 
 def load_scored_model(
-    location: Location, backend: str | None = None, *, trust_remote_code: bool = False
+    location: Location,
+    backend: str | None = None,
+    *,
+    trust_remote_code: bool = False,
+    overrides: Mapping[str, Any] | None = None,
 ) -> LoadedModel:
     """Without `backend`, the export's own is taken, or the one that suits the architecture."""
     source, config, options = _opened(location)
+    require(
+        not overrides or config.get("model_type") == PLAIN,
+        f"model.{next(iter(overrides or ['']))} cannot be changed in {location.source}. "
+        "Only a rotary model, or a network of your own, is built again with other arguments.",
+    )
     if isinstance(source, Path) and is_our_export(source):
-        return _load_export(source, config["babylm_backend"], backend, trust_remote_code)
+        return _load_export(source, config["babylm_backend"], backend, trust_remote_code, overrides)
     return _load_foreign(str(source), config, backend, {**options, "trust_remote_code": trust_remote_code})
 
 
@@ -135,11 +143,13 @@ def _opened(location: Location) -> tuple[Path | str, dict[str, Any], dict[str, A
     return source, config, options
 
 
-def _load_export(folder: Path, trained: str, backend: str | None, trust_remote_code: bool) -> LoadedModel:
+def _load_export(
+    folder: Path, trained: str, backend: str | None, trust_remote_code: bool, overrides: Mapping[str, Any] | None = None
+) -> LoadedModel:
     from babylm.tokenization.loading import load_tokenizer
 
     backend = backend or trained
-    model = load_model(folder, KIND_OF_BACKEND[backend], trust_remote_code=trust_remote_code)
+    model = load_model(folder, KIND_OF_BACKEND[backend], trust_remote_code=trust_remote_code, overrides=overrides)
     # A hybrid's export names mntp, and it has learnt the causal task as well.
     if backend != trained and (trained, backend) != ("mntp", "causal"):
         warn(f"this model was trained for backend={trained}, so backend={backend} will score it too low.")
@@ -216,28 +226,23 @@ def _foreign_tokenizer(source: str, options: dict[str, Any]) -> "PreTrainedToken
 
 
 def language_of(config: Any, trust_remote_code: bool = False) -> "Language | None":
-    """The transform of a model's training text. A module that the config names is imported only on trust."""
+    """The transform of a model's training text."""
     if not (record := getattr(config, "babylm_transform", None)):
         return None
-    from babylm.data import transforms
-    from babylm.hf.code_identity import code_fingerprint
+    from babylm.data.transforms import Language, Transform
+    from babylm.hf.recorded import rebuilt
 
-    module, _, name = str(record["class"]).rpartition(".")
-    learnt = f"this model has learnt the language of {record['class']}"
-    require(
-        module in sys.modules or trust_remote_code,
-        f"{learnt}, which has to be imported. If that code is yours or you trust it, add trust_remote_code=true.",
-    )
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise UserError(f"{learnt}, which cannot be imported ({error}). Add its folder to PYTHONPATH.") from None
-    require(isinstance(found, type) and issubclass(found, transforms.Transform), f"{learnt}, which is no Transform.")
-    # Another process gets a notebook's class without its source.
-    code = None if module == "__main__" else code_fingerprint(record["class"])
-    is_same = module == "__main__" or (code and fingerprint([code])) == record["code"]
-    require(is_same, f"{learnt}, whose code has changed since. Restore it.")
-    return transforms.Language(found(**record["arguments"]), record)
+    return Language(rebuilt(record, Transform, "this model has learnt the language of", trust_remote_code), record)
+
+
+def rule_of(config: Any, trust_remote_code: bool = False) -> "ScoringRule | None":
+    """The way of scoring that a model's objective has brought."""
+    if not (record := getattr(config, "babylm_scorer", None)):
+        return None
+    from babylm.hf.recorded import rebuilt
+    from babylm.objectives.base import ScoringRule
+
+    return rebuilt(record, ScoringRule, "unless you name a backend, this model is scored by", trust_remote_code)  # type: ignore[type-abstract]
 
 
 def backend_of_model(model: Any) -> str:

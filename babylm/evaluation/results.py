@@ -125,6 +125,13 @@ class Conventions(NamedTuple):
     start_token: bool | None = None
     word_boundary: bool | None = None
     within_word: bool = False
+    # The name of the model's own ScoringRule, if that is used.
+    rule: str = ""
+    # The arguments of its network that were changed, as in "loops=4".
+    overrides: str = ""
+
+    def settings(self, task: Any) -> str:
+        return f"{self.of(task)} {self.overrides}".strip()
 
     def of(self, task: Any) -> str:
         """Those that bear on a task's score, where they differ from its plain reading."""
@@ -239,8 +246,9 @@ class Evaluation:
 
         def of(task: Any) -> dict[str, str]:
             commit = {"commit": task.commit} if task.commit else {}
-            settings = {"settings": chosen} if (chosen := self.conventions.of(task)) else {}
+            settings = {"settings": chosen} if (chosen := self.conventions.settings(task)) else {}
             backend = self.word_backend if self.word_backend and task.is_of_words else self.backend
+            backend = self.conventions.rule if self.conventions.rule and backend == self.backend else backend
             return {"folder": task.folder, "fingerprint": task.fingerprint, "backend": backend} | settings | commit
 
         human = {name: of(each.task) | {"kind": each.task.kind} for each in self.human for name in each.scores}

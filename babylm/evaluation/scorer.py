@@ -2,7 +2,7 @@
 
 import heapq
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from babylm.devices import pick_device
 from babylm.errors import UserError, require
 from babylm.evaluation.batches import Candidate
 from babylm.evaluation.history import also_reads_causally, token_counts_of
-from babylm.evaluation.loading import backend_of_model, load_scored_model, locate
+from babylm.evaluation.loading import backend_of_model, load_scored_model, locate, rule_of
 from babylm.evaluation.passes import in_cache, scoring_mode
 from babylm.evaluation.results import Conventions, check_backend
 from babylm.evaluation.suite import NO_SURPRISAL
@@ -35,6 +35,7 @@ class Scorer:
     word_boundary: Pimentel and Meister's correction of a word's surprisal, under a causal model.
     within_word: Kauf and Ivanova's pseudo-likelihood, under a masked model.
     counts: how often each token id occurs, for SLOR. A run knows its own.
+    overrides: other arguments for the constructor of a saved network, as in {"loops": 4}.
     """
 
     def __init__(
@@ -51,11 +52,12 @@ class Scorer:
         batch_tokens: int | None = None,
         revision: str | None = None,
         trust_remote_code: bool = False,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
         if backend is not None:
             check_backend(backend)
         self._location, self._counts, self._is_told = None, counts, backend is not None
-        self._loading: dict[str, Any] = {"trust_remote_code": trust_remote_code}
+        self._loading: dict[str, Any] = {"trust_remote_code": trust_remote_code, "overrides": overrides}
         if isinstance(model, str | os.PathLike):
             require(tokenizer is None, f"{model} brings its own tokenizer. For a backend, write backend=...")
             self._location = locate(os.fspath(model), revision)
@@ -64,7 +66,9 @@ class Scorer:
         require(tokenizer is not None, "a model in memory needs its tokenizer: Scorer(model, tokenizer).")
         if device is not None:
             model.to(pick_device(str(device)))
-        conventions = Conventions(start_token, word_boundary, within_word)
+        require(self._location or not overrides, "overrides are for a model that is loaded from its folder.")
+        rule = None if self._is_told or within_word else rule_of(model.config, trust_remote_code)
+        conventions = Conventions(start_token, word_boundary, within_word, str(rule or ""))
         self._whole = TokenScorer(model, tokenizer, backend or backend_of_model(model), batch_tokens, conventions)
         self.model, self.tokenizer, self.backend = model, tokenizer, self._whole.backend
         require(not within_word or self._whole.masks, f"within_word is for masked models, not backend={self.backend}.")
@@ -118,6 +122,9 @@ class Scorer:
         spans, scorer = _spans(texts, prefixes), self._by_word
         tokens = scorer.tokenize(span.text for span in spans)
         values = dict(zip(tokens, scorer.read_texts(list(tokens.values()), _with_rank_and_entropy), strict=True))
+        if scorer.rule:
+            for found, own in zip(values.values(), scorer.read_texts(list(tokens.values())), strict=True):
+                found[:, 0] = -own
         spell = self.tokenizer.convert_ids_to_tokens
         rows = [
             [number, position, spell(tokens[span.text].ids[index]), *np.resize(values[span.text][index], 3)]

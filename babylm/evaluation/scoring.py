@@ -14,7 +14,7 @@ from babylm.evaluation.aoa import AoaTask
 from babylm.evaluation.batches import Candidate, encode_items, in_windows
 from babylm.evaluation.passes import context_length, has_position_table, usable_length
 from babylm.evaluation.reading import ReadingTask
-from babylm.evaluation.results import USUAL, Evaluation
+from babylm.evaluation.results import USUAL, Conventions, Evaluation
 from babylm.evaluation.stimuli import Stimuli
 from babylm.evaluation.suite import AnyTask
 from babylm.evaluation.surprisal import Surprisals
@@ -42,6 +42,7 @@ def evaluate(
     shard: Shard = (0, 1),
     gather: Callable[[Any], list[Any]] | None = None,
     batch_tokens: int | None = None,
+    conventions: Conventions = USUAL,
 ) -> Evaluation:
     """Score a model in memory on the tasks that need no milestones.
 
@@ -49,7 +50,10 @@ def evaluate(
     batch_tokens: tokens per forward pass; changes memory and speed, not results.
     """
     assert gather is not None or shard[1] == 1, "several ranks need gather"
-    scorer, tasks = TokenScorer(model, tokenizer, backend, batch_tokens), [task for task in tasks if task.kind != "aoa"]
+    scorer, tasks = (
+        TokenScorer(model, tokenizer, backend, batch_tokens, conventions),
+        [task for task in tasks if task.kind != "aoa"],
+    )
     mine: list[Any] | str
     try:
         check_tasks(scorer, tasks, shard)
@@ -65,7 +69,7 @@ def evaluate(
         [next(filter(None, parts)) for parts in zip(*found, strict=True)] if isinstance(task, Task) else found[0]
         for task, *found in zip(tasks, *shares, strict=True)
     ]
-    return Evaluation.of(backend, zip(tasks, joined, strict=True))
+    return Evaluation.of(backend, zip(tasks, joined, strict=True), conventions=conventions)
 
 
 def score_task(scorer: TokenScorer, task: AnyTask | Stimuli, shard: Shard = (0, 1)) -> Any:

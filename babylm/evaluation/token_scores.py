@@ -2,6 +2,7 @@
 
 import copy
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,7 +16,7 @@ from babylm.console import caution, progress_bar
 from babylm.data.transforms import MARKER, MARKER_TOKEN
 from babylm.errors import require
 from babylm.evaluation.batches import Candidate, first_numbers, in_windows, require_offsets
-from babylm.evaluation.loading import language_of
+from babylm.evaluation.loading import language_of, rule_of
 from babylm.evaluation.passes import Measure, Reader, context_length, in_cache, log_probs, scoring_mode, usable_length
 from babylm.evaluation.results import USUAL, Conventions, check_backend
 from babylm.evaluation.suite import NO_SURPRISAL
@@ -26,10 +27,13 @@ from babylm.tokenization.folder import dropout_off
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+    from babylm.objectives.base import ScoringRule
+
 # A masked model that must not see what follows predicts the first of these, so that the text does not seem to end.
 MASKS = 3
 # Laid out at once. This bounds the memory, however long the texts are.
 _TOKENS_AT_ONCE = 1 << 21
+_RULE_TOKENS = 2048
 
 
 class Tokens(NamedTuple):
@@ -73,9 +77,18 @@ class TokenScorer:
     def by_default(self, **usual: bool) -> Self:
         """A scorer of the same model, with the `usual` conventions where the user has chosen none."""
         other = copy.copy(self)
-        chosen = {name: value for name, value in self.conventions._asdict().items() if value is not None}
-        other.conventions = Conventions(**usual | chosen)
+        chosen: Any = {name: value for name, value in self.conventions._asdict().items() if value is not None}
+        other.conventions = USUAL._replace(**usual | chosen)
         return other
+
+    @cached_property
+    def _own_rule(self) -> "ScoringRule | None":
+        return rule_of(self.model.config)
+
+    @property
+    def rule(self) -> "ScoringRule | None":
+        rule = self._own_rule if self.conventions.rule else None
+        return rule if rule and rule.backend == self.backend else None
 
     def forget_weights(self) -> None:
         """Call it when the model has got other weights, for which a shortcut may not hold."""
@@ -136,7 +149,10 @@ class TokenScorer:
             for chunk in self._chunks(candidates):
                 self.check_embedding(chunk)
                 bar.update(line, total=(total := total + sum(len(candidate.scored) for candidate in chunk)))
-                found.append(self._reader(model, chunk).read(chunk, measure, partial(bar.advance, line)))
+                if self.rule and measure is log_probs:
+                    found.append(self._by_rule(model, self.rule, chunk, partial(bar.advance, line)))
+                else:
+                    found.append(self._reader(model, chunk).read(chunk, measure, partial(bar.advance, line)))
         return np.concatenate(found) if found else np.zeros(0)
 
     def sums(self, candidates: Iterable[Candidate], label: str) -> dict[Candidate, float]:
@@ -178,7 +194,7 @@ class TokenScorer:
         require(self.backend != "rtd", f"there is no surprisal: {NO_SURPRISAL}.")
         tokens = self.tokenize(word.text for word in words)
         # In a transformed language, a word's tokens need not be neighbours.
-        may_correct = self.backend == "causal" and not self.language
+        may_correct = self.backend == "causal" and not (self.language or self.rule)
         corrects = bool(self.conventions.word_boundary) and may_correct and self.starters is not None
         measure = self._with_boundary() if corrects else log_probs
         values = self.read_texts(list(tokens.values()), measure, left_only=left_only, one_more=corrects)
@@ -232,6 +248,34 @@ class TokenScorer:
                 yield chunk
                 chunk, size = [], 0
         yield from [chunk] * bool(chunk)
+
+    def _by_rule(
+        self,
+        model: "PreTrainedModel",
+        rule: "ScoringRule",
+        candidates: Sequence[Candidate],
+        advance: Callable[[int], Any],
+    ) -> np.ndarray:
+        firsts, by_length = first_numbers(candidates), defaultdict(list)
+        for number, candidate in enumerate(candidates):
+            by_length[len(candidate.ids)].append(number)
+        values, device = np.empty(firsts[-1]), next(model.parameters()).device
+        for length, numbers in by_length.items():
+            rows = max(1, (self.batch_tokens or _RULE_TOKENS) // length)
+            for batch in (numbers[start : start + rows] for start in range(0, len(numbers), rows)):
+                ids = torch.tensor([candidates[number].ids for number in batch], device=device)
+                scored = torch.tensor(np.array([np.isin(range(length), candidates[n].scored) for n in batch])).to(
+                    device
+                )
+                found = rule.log_probs(model, ids, scored, self.tokenizer.mask_token_id)
+                require(
+                    isinstance(found, Tensor) and found.shape == ids.shape,
+                    f"{type(rule).__name__}.log_probs should return a tensor of scores, {list(ids.shape)}.",
+                )
+                places = np.concatenate([np.arange(*firsts[number : number + 2]) for number in batch])
+                values[places] = found[scored].double().cpu().numpy()
+                advance(len(places))
+        return values
 
     def _reader(self, model: "PreTrainedModel", candidates: Sequence[Candidate]) -> Reader:
         """The search for shortcuts is made once, unless `model` is a passing copy in float32."""

@@ -109,12 +109,23 @@ def _training_rows(facts: Mapping[str, Any]) -> list[list[str]]:
         "optimizer",
         "experiment",
     )
-    rows += [[group.capitalize(), _code(choices[group])] for group in groups if choices.get(group)]
+    shown = {group: _code(option) for group, option in choices.items() if option}
+    if "masking" in facts:
+        shown["masking"] = _masking(facts["masking"], shown.get("masking", "The masker"))
+    rows += [[group.capitalize(), shown[group]] for group in groups if shown.get(group)]
     origins = {"data_fingerprint": "Data fingerprint", "git_commit": "Commit"}
     rows += [[label, _code(facts[key])] for key, label in origins.items() if facts.get(key)]
     if versions := facts.get("versions"):
         rows.append(["Versions", _code(", ".join(f"{name} {number}" for name, number in versions.items()))])
     return rows
+
+
+def _masking(done: Mapping[str, Any], masker: str) -> str:
+    if done.get("by") != "masker":
+        return "The objective's own" * bool(done)
+    masks, swapped = done["shares"]
+    rates = ", at a rate for each row" * (done["rates"] == "by row")
+    return f"{masker}{rates}; {masks:.0%} masks, {swapped:.0%} random tokens, {abs(1 - masks - swapped):.0%} unchanged"
 
 
 def _scores(facts: Mapping[str, Any], backend: str) -> str:
@@ -140,6 +151,8 @@ def _usage(model_config: Mapping[str, Any]) -> str:
     masked = example.replace("<mask>", "{predict.tokenizer.mask_token}")
     lines.append(f'print(predict({"f" * (masked != example)}"{masked}"))')
     notes = f"The scorer that suits this model is `{backend}`."
+    if rule := model_config.get("babylm_scorer"):
+        notes = f"babylm scores this model with {_code(rule['class'])}. Of the usual scorers, `{backend}` suits it."
     if "babylm_transform" in model_config:
         notes += " Its language is transformed: babylm's `Scorer` reorders the tokens, and a pipeline does not."
     if backend == "mntp":

@@ -24,10 +24,13 @@ def is_our_export(folder: str | Path) -> bool:
     return file.is_file() and isinstance(config := read_json(file), dict) and "babylm_backend" in config
 
 
-def load_model(folder: str | Path, kind: Kind, *, trust_remote_code: bool = False) -> "PreTrainedModel":
+def load_model(
+    folder: str | Path, kind: Kind, *, trust_remote_code: bool = False, overrides: Mapping[str, Any] | None = None
+) -> "PreTrainedModel":
     """The export in `folder`, in eval mode and under the head of `kind`.
 
     The user's own code in it runs only with `trust_remote_code`, or if their modules hold the same code now.
+    `overrides` replace arguments of a plain network's constructor.
     """
     from safetensors import SafetensorError
 
@@ -56,11 +59,19 @@ def load_model(folder: str | Path, kind: Kind, *, trust_remote_code: bool = Fals
     else:
         chosen = model_class(config["model_type"], kind)
         require(chosen, f"{folder} holds a {config['model_type']}, which this transformers lacks. Upgrade it.")
+    options = {"overrides": dict(overrides), "ignore_mismatched_sizes": True} if overrides else {}
+    changed = " ".join(f"model.{key}={value}" for key, value in (overrides or {}).items())
     try:
-        with quiet_transformers():
-            model, report = chosen.from_pretrained(folder, output_loading_info=True, use_safetensors=True)
+        with quiet_transformers(reports=not overrides):
+            model, report = chosen.from_pretrained(folder, output_loading_info=True, use_safetensors=True, **options)
     except (OSError, SafetensorError) as error:
         raise UserError(f"The weights in {folder} cannot be read ({error}). Export the run again.") from None
+    except (TypeError, ValueError) as error:
+        if not overrides:
+            raise
+        raise UserError(f"the network of {folder} refuses {changed}: {str(error).rstrip('.')}.") from None
+    fits = not any(report[name] for name in ("missing_keys", "unexpected_keys", "mismatched_keys"))
+    require(fits or not overrides, f"with {changed}, the network has other weights than {folder} holds.")
     missing = sorted(report["missing_keys"])
     require(not missing, f"{folder} lacks the weights {', '.join(missing[:3])}. Export the run again.")
     return model.eval()
@@ -77,14 +88,16 @@ def carried_class(code: Mapping[str, Any], kind: Kind) -> Any:
 
 
 @contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Hide the progress bars that transformers shows for each file it reads or writes."""
+def quiet_transformers(reports: bool = True) -> Iterator[None]:
+    """Hide the progress bars that transformers shows for each file it reads or writes, and perhaps its warnings."""
     from transformers.utils import logging
 
-    shown = logging.is_progress_bar_enabled()
+    shown, level = logging.is_progress_bar_enabled(), logging.get_verbosity()
     logging.disable_progress_bar()
     try:
+        logging.set_verbosity(level if reports else logging.ERROR)
         yield
     finally:
+        logging.set_verbosity(level)
         if shown:
             logging.enable_progress_bar()

@@ -8,8 +8,12 @@ pass one from a file through `user_code.require_trusted` first.
 import copy
 import json
 import shutil
+import sys
 import tempfile
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,8 +114,9 @@ def require_faithful(blueprint: Mapping[str, Any], live: LanguageModel) -> None:
         try:
             if "code" in blueprint:
                 # Only a round trip shows what becomes of the user's buffers and tied weights.
-                _save(Path(scratch), blueprint, materialise(blueprint, weights))
-                exports = {kind: load_model(scratch, kind, trust_remote_code=True) for kind in _kinds(blueprint)}
+                with _elsewhere(_name(live)) if blueprint["code"]["files"] else nullcontext():
+                    _save(Path(scratch), blueprint, materialise(blueprint, weights))
+                    exports = {kind: load_model(scratch, kind, trust_remote_code=True) for kind in _kinds(blueprint)}
             else:
                 backends = {kind: "causal" if kind == "causal" else blueprint["backend"] for kind in _kinds(blueprint)}
                 exports = {kind: materialise({**blueprint, "backend": b}, weights) for kind, b in backends.items()}
@@ -123,6 +128,54 @@ def require_faithful(blueprint: Mapping[str, Any], live: LanguageModel) -> None:
             raise UserError(
                 f"{_name(live)} cannot be exported: its class does not rebuild it ({one_line(error)})."
             ) from error
+
+
+@contextmanager
+def _elsewhere(name: str) -> Iterator[None]:
+    """As on another machine: the user's code runs in an empty folder, and may open none of their files."""
+    path, here = sys.path[:], Path.cwd()
+    opened = _watching_files()
+    try:
+        sys.path[:] = [entry for entry in path if Path(entry).resolve() != here]
+        with tempfile.TemporaryDirectory() as empty, chdir(empty):
+            opened.append([])
+            yield
+        missed = next(iter(opened[-1]), None)
+    except UserError:
+        raise
+    except Exception as error:
+        # A library that is written in Rust raises a bare Exception.
+        if not isinstance(error, OSError) and "No such file" not in str(error):
+            raise
+        missed = one_line(error)
+    finally:
+        sys.path[:] = path
+        opened.clear()
+    require(
+        missed is None,
+        f"{name} cannot be exported: it reads a file that its export does not hold ({missed}). For the tokens' texts, "
+        "give its constructor the argument vocabulary. Read initial values in start_from_counts.",
+    )
+
+
+@cache
+def _watching_files() -> list[list[str]]:
+    """While the result holds a list, that gets each file that an export's code opens. The hook stays for good."""
+    opened: list[list[str]] = []
+    installed = (sys.prefix, sys.base_prefix, "/proc/", "/sys/", "/dev/")
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if opened and event == "open" and isinstance(arguments[0], str | Path) and arguments[1] in ("r", "rb"):
+            callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+            own = next((place for place, caller in enumerate(callers) if caller.startswith("carried_")), None)
+            is_users = own is not None and not any(
+                "importlib" in caller or "linecache" in caller for caller in callers[:own]
+            )
+            if is_users and not str(arguments[0]).startswith(installed):
+                opened[-1].append(str(arguments[0]))
+
+    sys.addaudithook(watch)
+    return opened
 
 
 def write_export(

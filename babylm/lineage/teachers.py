@@ -10,7 +10,7 @@ from babylm.models.base import BIDIRECTIONAL, CAUSAL, LanguageModel
 from babylm.models.gpt_bert import GptBertLanguageModel
 from babylm.models.heads import GPT_BERT, PLAIN
 from babylm.models.plain import PlainLanguageModel
-from babylm.objectives.base import Objective
+from babylm.objectives.base import Objective, backend_of
 from babylm.objectives.distillation import Teacher, Teachers
 from babylm.objectives.mtp import Mtp
 from babylm.objectives.prediction import TokenObjective
@@ -57,4 +57,4 @@ def gather_teachers(others: Sequence[OtherModel], objective: Objective, alpha: f
             f"the objective {name} has {kind} rows, and none of distill.teachers has learnt {kind} attention. "
             "Add such a teacher, or choose another objective.",
         )
-    return Teachers(members, int(objective.scorer == "mntp"), alpha, temperature)
+    return Teachers(members, int(backend_of(objective) == "mntp"), alpha, temperature)

@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from babylm.masking.base import Masker, rescale
+from babylm.masking.base import Masker, Rate, rescale
 from babylm.masking.noise import Noise
 
 
@@ -36,9 +36,9 @@ class AdaptiveMasker(Masker):
         self.tally = counts.new_zeros((2, len(counts)))
         self.updates = 0
 
-    def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
-        weights = self.table[tokens]
-        return maskable & (noise("choice") < (rescale(weights, maskable, rate) if self._rescale else weights))
+    def choose(self, tokens: Tensor, maskable: Tensor, rate: Rate, noise: Noise) -> Tensor:
+        weights, keeps_rate = self.table[tokens], self._rescale or isinstance(rate, Tensor)
+        return maskable & (noise("choice") < (rescale(weights, maskable, rate) if keeps_rate else weights))
 
     def highest_share(self, rate: float) -> float:
         return rate if self._rescale else 1.0

@@ -1,11 +1,15 @@
 """The interface of a masking strategy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from babylm.masking.noise import Noise
+
+Rate = float | Tensor
+Choice = tuple[Tensor, Mapping[str, Tensor]]
 
 
 class Masker(ABC):
@@ -19,12 +23,12 @@ class Masker(ABC):
         return self
 
     @abstractmethod
-    def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
-        """Return the positions to predict, bool [rows, length].
+    def choose(self, tokens: Tensor, maskable: Tensor, rate: Rate, noise: Noise) -> Tensor | Choice:
+        """Return the positions to predict, bool [rows, length], or those and tensors to attach by name.
 
         tokens: int64 [rows, length].
         maskable: bool [rows, length], false at special tokens and padding.
-        rate: the share of maskable tokens that this step should choose.
+        rate: the share of maskable tokens that this step should choose. From some objectives, each row's: [rows, 1].
         """
 
     def corruption_noise(self, maskable: Tensor, noise: Noise) -> Tensor:
@@ -36,8 +40,13 @@ class Masker(ABC):
         return rate
 
 
-def rescale(weights: Tensor, maskable: Tensor, rate: float) -> Tensor:
+def rescale(weights: Tensor, maskable: Tensor, rate: Rate) -> Tensor:
     """Probabilities in proportion to `weights`, with the mean `rate` over each row's maskable tokens."""
     weights = weights * maskable
+    if isinstance(rate, Tensor):
+        # These reach 1, where a cap would lower the mean. So above their own mean, the chances to be spared shrink.
+        shares = weights / weights.amax(dim=1, keepdim=True).clamp(min=1e-30)
+        mean = (shares.sum(dim=1, keepdim=True) / maskable.sum(dim=1, keepdim=True).clamp(min=1)).clamp(min=1e-30)
+        return maskable * torch.where(rate <= mean, shares * rate / mean, 1 - (1 - shares) * (1 - rate) / (1 - mean))
     total = weights.sum(dim=1, keepdim=True).clamp(min=torch.finfo(weights.dtype).tiny ** 0.5)
     return (weights * (rate * maskable.sum(dim=1, keepdim=True) / total)).clamp(max=0.95)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from babylm.errors import require
-from babylm.masking.base import Masker, rescale
+from babylm.masking.base import Masker, Rate, rescale
 from babylm.masking.noise import Noise
 
 
@@ -16,5 +16,5 @@ class FrequencyMasker(Masker):
         rarity = 1 / (counts.float() + 1)
         self.weights = self._alpha * rarity / rarity.mean() + (1 - self._alpha)
 
-    def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
+    def choose(self, tokens: Tensor, maskable: Tensor, rate: Rate, noise: Noise) -> Tensor:
         return noise("choice") < rescale(self.weights[tokens], maskable, rate)

@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from babylm.masking.base import Masker
+from babylm.masking.base import Masker, Rate
 from babylm.masking.noise import Noise
 
 
@@ -12,7 +12,7 @@ class SpanMasker(Masker):
     def __init__(self, max_span_len: PositiveInt = 3) -> None:
         self._max_span_len = max_span_len
 
-    def choose(self, tokens: Tensor, maskable: Tensor, rate: float, noise: Noise) -> Tensor:
+    def choose(self, tokens: Tensor, maskable: Tensor, rate: Rate, noise: Noise) -> Tensor:
         spans = self._spans(maskable, noise)
         order = noise("span order").argsort(dim=1, stable=True)
         sizes = torch.zeros_like(spans).scatter_add_(1, spans, maskable.long()).gather(1, order)

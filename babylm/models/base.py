@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from torch import Tensor, nn
 
 from babylm.errors import require
-from babylm.models.inputs import Inputs, States, piece_by_piece
+from babylm.models.inputs import Inputs, States, named_by, piece_by_piece
 from babylm.tokenization.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ class LanguageModel(nn.Module, ABC):
     An architecture gives `encode` and, if its head can run by itself, `predict`. Or it overrides `forward` alone.
     """
 
-    _encoded: list[States] | None = None
+    # While an override of `forward` runs: what it was called for, and what `encode` gave it.
+    _call: tuple[Inputs, list[States]] | None = None
     _marker: int | None = None
     # Whether a long run on a CPU is known to be faster compiled.
     gains_from_compiling_on_cpu = False
@@ -74,7 +75,10 @@ class LanguageModel(nn.Module, ABC):
     def __call__(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
     ) -> Tensor:
-        return self.head(self.hidden(Inputs(input_ids, attention_mask, causal, positions)))
+        return self.logits(Inputs(input_ids, attention_mask, causal, positions))
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        return self.head(self.hidden(inputs))
 
     def forward(
         self,
@@ -85,23 +89,25 @@ class LanguageModel(nn.Module, ABC):
         documents: Tensor | None = None,
     ) -> Tensor:
         """The logits. It runs only where a user has overridden or hooked it."""
-        states = self.encode(Inputs(input_ids, attention_mask, causal, positions, documents))
-        if self._encoded is not None:
-            self._encoded.append(states)
+        inputs = Inputs(input_ids, attention_mask, causal, positions, documents)
+        asked, encoded = self._call or (inputs, [])
+        encoded.append(states := self.encode(inputs._replace(attached=asked.attached, wants_layers=asked.wants_layers)))
         return self.head(states)
 
     def _through_overrides(self, inputs: Inputs) -> States:
         if getattr(self.forward, "__func__", None) is LanguageModel.forward and not has_hooks(self):
             return self.encode(inputs)
         encoded: list[States] = []
-        self._encoded = encoded
+        self._call = inputs, encoded
         try:
-            documents: Any = {} if inputs.documents is None else {"documents": inputs.documents}
-            logits = super().__call__(inputs.ids, inputs.attention_mask, inputs.causal, inputs.positions, **documents)
+            options: Any = {} if inputs.documents is None else {"documents": inputs.documents}
+            options |= named_by(self.forward, inputs.attached)
+            logits = super().__call__(inputs.ids, inputs.attention_mask, inputs.causal, inputs.positions, **options)
         finally:
-            self._encoded = None
+            self._call = None
         vectors = encoded[0].vectors if len(encoded) == 1 else None
-        return States(vectors if vectors is not None and len(vectors) == len(logits) else None, logits)
+        is_shown = vectors is not None and len(vectors) == len(logits)
+        return encoded[0]._replace(logits=logits) if is_shown else States(None, logits)
 
     def start_from_counts(self, counts: Tensor) -> None:
         """Called on a new model with each token's count in the training text."""

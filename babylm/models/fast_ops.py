@@ -3,6 +3,7 @@
 Exports carry this file, so it imports nothing from babylm. What tunes the process and not a network is in cpu.py.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,14 @@ def padding_last(input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Ten
     rows, length = input_ids.shape
     moved_to = order.argsort(dim=1) + length * torch.arange(rows, device=order.device)[:, None]
     return input_ids.gather(1, order), attention_mask.gather(1, order).long(), moved_to.flatten()
+
+
+def moved(attached: Mapping[str, Tensor], moved_to: Tensor) -> dict[str, Tensor]:
+    """Tensors by row or by token, after `padding_last`."""
+    return {
+        name: values if values.dim() == 1 else values.flatten(0, 1)[moved_to.argsort()].view_as(values)
+        for name, values in attached.items()
+    }
 
 
 class BucketLookup:

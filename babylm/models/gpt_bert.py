@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from babylm.errors import require
-from babylm.models.adapter import whole_pass
+from babylm.models.adapter import stacked, whole_pass
 from babylm.models.base import (
     BIDIRECTIONAL,
     CAUSAL,
@@ -102,12 +102,16 @@ class GptBertLanguageModel(LanguageModel):
         return not is_altered(self)
 
     def encode(self, inputs: Inputs) -> States:
-        input_ids, attention_mask, causal, positions, documents, _ = inputs
+        input_ids, attention_mask, causal, positions, documents, *_ = inputs
         model, body = self.pretrained, self.pretrained.model
         if documents is not None:
             attention_mask = pairs_within(documents, attention_mask)[:, None]
         if not _is_stock(model.forward):
-            return self._through_forward(input_ids, attention_mask, causal, positions)
+            return self._through_forward(inputs._replace(attention_mask=attention_mask))
+        if inputs.wants_layers:
+            output = body(input_ids, attention_mask, causal=causal, output_hidden_states=True)
+            vectors = select(output.last_hidden_state, positions).flatten(0, -2)
+            return States(vectors, None, stacked(output.hidden_states, positions))
         if self.training and self._compiled is not None:
             if not isinstance(causal, Tensor):
                 # As a tensor, one graph serves both kinds of attention.
@@ -124,12 +128,10 @@ class GptBertLanguageModel(LanguageModel):
     def predict(self, vectors: Tensor) -> Tensor:
         return self.pretrained.predict(vectors)
 
-    def _through_forward(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, positions: Tensor | None
-    ) -> States:
+    def _through_forward(self, inputs: Inputs) -> States:
         from babylm.models.modeling_gpt_bert import GptBertForCausalLM
 
-        is_causal = isinstance(self.pretrained, GptBertForCausalLM)
+        causal, is_causal = inputs.causal, isinstance(self.pretrained, GptBertForCausalLM)
         require(
             (causal == is_causal).all() if isinstance(causal, Tensor) else causal == is_causal,
             f"{type(self.pretrained).__name__} has a forward of its own, which gives only "
@@ -137,7 +139,7 @@ class GptBertLanguageModel(LanguageModel):
             "or a block instead.",
         )
         return whole_pass(
-            self.pretrained, self.pretrained.model, positions, input_ids=input_ids, attention_mask=attention_mask
+            self.pretrained, self.pretrained.model, inputs, input_ids=inputs.ids, attention_mask=inputs.attention_mask
         )
 
     def compile_body(self) -> None:

@@ -1,6 +1,7 @@
 """What goes into a model: its tensors, the documents of a row, and windows over a long row."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -17,11 +18,19 @@ class Inputs(NamedTuple):
     positions: Tensor | None = None  # int64 [n], into the flattened rows; None for all. The head sees only these
     documents: Tensor | None = None  # int64 [rows, length]; a token sees only those of its own number
     causal_rows: int | None = None  # if it is known that `causal` marks just the first so many rows
+    # By row, [rows], or by token, [rows, length, ...]. A network gets those that its forward names.
+    attached: Mapping[str, Tensor] = {}
+    wants_layers: bool = False
 
 
 class States(NamedTuple):
     vectors: Tensor | None  # [n, width]; None if the network does not show them
     logits: Tensor | None = None  # [n, outputs], from a network whose head cannot run by itself
+    layers: Tensor | None = None  # [n, layers, width], if they are wanted: the first one's input, and each one's output
+
+
+def named_by(forward: Callable[..., object], attached: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: values for name, values in attached.items() if name in inspect.signature(forward).parameters}
 
 
 # Keeps attention inside each document of a row. `documents` numbers them: int64 [rows, length], rising.
@@ -37,13 +46,13 @@ def pairs_within(documents: Tensor, attention_mask: Tensor | None) -> Tensor:
 
 def piece_by_piece(encode: Callable[[Inputs], States], inputs: Inputs) -> States:
     """For a network that takes no mask of pairs: each piece gets a row of its own, among those of about its length."""
-    input_ids, attention_mask, causal, positions, documents, _ = inputs
+    input_ids, attention_mask, causal, positions, documents, *_ = inputs
     assert documents is not None
     length, device = input_ids.shape[1], input_ids.device
     if positions is None:
         positions = torch.arange(input_ids.numel(), device=device)
     if not len(positions):
-        return encode(Inputs(input_ids, attention_mask, causal, positions))
+        return encode(inputs._replace(positions=positions, documents=None))
     opens = (documents.diff(dim=1, prepend=documents[:, :1] - 1) > 0).flatten()
     piece_of, starts = opens.cumsum(0) - 1, opens.nonzero()[:, 0]
     sizes = torch.bincount(
@@ -57,10 +66,15 @@ def piece_by_piece(encode: Callable[[Inputs], States], inputs: Inputs) -> States
         pieces, row = wanted[places[-1]].unique(return_inverse=True)
         columns = torch.arange(int(sizes[pieces].max()), device=device)
         real = columns < sizes[pieces, None]
-        ids = input_ids.flatten()[starts[pieces, None] + columns * real]
+        sources = starts[pieces, None] + columns * real
         inside = (positions[places[-1]] - starts[pieces][row]).clamp(max=len(columns) - 1)
         own = causal[starts[pieces] // length] if isinstance(causal, Tensor) else causal
-        results.append(encode(Inputs(ids, real, own, row * len(columns) + inside)))
+        attached = {
+            name: values[starts[pieces] // length] if values.dim() == 1 else values.flatten(0, 1)[sources]
+            for name, values in inputs.attached.items()
+        }
+        part = Inputs(input_ids.flatten()[sources], real, own, row * len(columns) + inside)
+        results.append(encode(part._replace(attached=attached, wants_layers=inputs.wants_layers)))
     order = torch.cat(places).argsort()
     present = ([part for part in parts if part is not None] for parts in zip(*results, strict=True))
     return States(*(torch.cat(parts)[order] if len(parts) == len(results) else None for parts in present))

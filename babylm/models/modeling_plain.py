@@ -5,10 +5,11 @@ Exports carry this file, so it imports nothing from babylm.
 
 import ast
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,21 @@ from transformers.modeling_outputs import (
     TokenClassifierOutput,
 )
 
-from .fast_ops import padding_last
+from .fast_ops import moved, padding_last
 from .hf_ops import as_asked, cached, masked_output, pooled, seen_keys, sequence_loss, token_loss
+
+
+class TokenTable(NamedTuple):
+    """What a network's constructor gets as `vocabulary`. `pieces` and `counts` are by id."""
+
+    size: int
+    bos_id: int
+    eos_id: int
+    pad_id: int
+    mask_id: int
+    special_ids: list[int]
+    pieces: list[str]
+    counts: list[int]
 
 
 class PlainConfig(PretrainedConfig):
@@ -31,7 +45,8 @@ class PlainConfig(PretrainedConfig):
     `hidden_size` is the width of what the network's `head` reads, and None without one. `narrows` tells that
     the head may run on some positions only. `is_decoder` makes the headless model and the classifiers causal.
     `shows_layers` tells that the network's `layer_by_layer` agrees with its `forward`, and `caches` that nothing but
-    that attention looks at earlier tokens.
+    that attention looks at earlier tokens. `vocabulary` is a TokenTable as JSON, for a network that takes one.
+    `overrides` replace some of the `arguments`, as in from_pretrained(path, overrides={"loops": 4}).
     """
 
     model_type = "babylm_plain"
@@ -47,6 +62,8 @@ class PlainConfig(PretrainedConfig):
         is_decoder: bool = True,
         shows_layers: bool = False,
         caches: bool = False,
+        vocabulary: str | None = None,
+        overrides: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         # The network ties its own weights.
@@ -60,6 +77,8 @@ class PlainConfig(PretrainedConfig):
         self.is_decoder = is_decoder
         self.shows_layers = shows_layers
         self.caches = caches
+        self.vocabulary = vocabulary
+        self.overrides = overrides
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in super().to_dict().items() if key != "own_classes"}
@@ -86,8 +105,14 @@ class PlainModel(PlainPreTrainedModel):
         network_class = config.own_classes["network"]
         if not issubclass(network_class, nn.Module):
             raise TypeError(f"{network_class} is not an nn.Module.")
-        self.network = network_class(**ast.literal_eval(config.arguments))
+        arguments = ast.literal_eval(config.arguments) | (config.overrides or {})
+        if config.vocabulary:
+            arguments["vocabulary"] = TokenTable(**json.loads(config.vocabulary))
+        # A cache has room for the layers of training.
+        config.caches = config.caches and not config.overrides
+        self.network = network_class(**arguments)
         declared = inspect.signature(network_class.forward).parameters
+        self._own_inputs = set(list(declared)[2:]) - {"attention_mask", "causal", "documents"}
         self._takes_mask, self._takes_causal = "attention_mask" in declared, "causal" in declared
         self._needs_mask = self._takes_mask and declared["attention_mask"].default is not None
         annotation = str(declared["causal"].annotation) if self._takes_causal else ""
@@ -96,11 +121,16 @@ class PlainModel(PlainPreTrainedModel):
         self.post_init()
 
     def call(
-        self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, documents: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        causal: bool | Tensor,
+        documents: Tensor | None = None,
+        **attached: Tensor,
     ) -> Any:
         """The network's own forward, with the arguments that it declares. Padding has to come last."""
         with _recomputing(self.network) if self.gradient_checkpointing and self.training else nullcontext():
-            return self.network(input_ids, **self.options(input_ids, attention_mask, causal, documents))
+            return self.network(input_ids, **self.options(input_ids, attention_mask, causal, documents), **attached)
 
     def options(
         self, input_ids: Tensor, attention_mask: Tensor | None, causal: bool | Tensor, documents: Tensor | None
@@ -125,28 +155,53 @@ class PlainModel(PlainPreTrainedModel):
         causal: bool | Tensor,
         positions: Tensor | None = None,
         documents: Tensor | None = None,
+        attached: Mapping[str, Tensor] | None = None,
+        blocks: Sequence[nn.Module] | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Logits [n, outputs] and hidden states [n, width] at flat `positions`, or at all.
 
-        With `documents`, padding has to come last.
+        With `documents`, padding has to come last. With `blocks`, the states are [n, layers, width]: the input of
+        the first block and the output of each call of one, the last as the head reads it.
         """
-        limit = self.config.max_position_embeddings
+        limit, attached = self.config.max_position_embeddings, attached or {}
         if limit and input_ids.shape[1] > limit:
             raise ValueError(f"This model takes {limit} tokens at most, and was given {input_ids.shape[1]}.")
         if isinstance(causal, Tensor) and self._takes_causal and not self.takes_rows:
-            return self._run_each_kind(input_ids, attention_mask, causal, positions, documents)
+            return self._run_each_kind(input_ids, attention_mask, causal, positions, documents, attached, blocks)
         if attention_mask is not None:
             input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)
-            positions = moved_to if positions is None else moved_to[positions]
+            positions, attached = moved_to if positions is None else moved_to[positions], moved(attached, moved_to)
         narrows, states = self.config.narrows and positions is not None, []
 
         def before_head(head: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             states.append(_at(inputs[0], positions))
             return (states[0][None], *inputs[1:]) if narrows else inputs
 
-        with self.network.head.register_forward_pre_hook(before_head) if self.config.hidden_size else nullcontext():
-            logits = self.call(input_ids, attention_mask, causal, documents)
+        watching: Any = nullcontext([]) if blocks is None else self._watching(blocks, input_ids)
+        with (
+            self.network.head.register_forward_pre_hook(before_head) if self.config.hidden_size else nullcontext(),
+            watching as layers,
+        ):
+            logits = self.call(input_ids, attention_mask, causal, documents, **attached)
+        if blocks is not None:
+            earlier = (_at(layer, positions).to(states[0].dtype) for layer in layers[: max(1, len(layers) - 1)])
+            states = [torch.stack([*earlier, states[0]], dim=1)]
         return logits.squeeze(0) if narrows else _at(logits, positions), states[0] if states else None
+
+    @contextmanager
+    def _watching(self, blocks: Sequence[nn.Module], input_ids: Tensor) -> Iterator[list[Tensor]]:
+        """Collects the states that have the head's width. A network without blocks has only its embedding's."""
+        layers: list[Tensor] = []
+
+        def keep(_: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+            for state in [*inputs[: not layers], output[0] if isinstance(output, tuple) else output]:
+                if isinstance(state, Tensor) and state.shape == (*input_ids.shape, self.config.hidden_size):
+                    layers.append(state)
+
+        with ExitStack() as hooks:
+            for block in blocks or filter(None, [self.get_input_embeddings()]):
+                hooks.enter_context(block.register_forward_hook(keep))
+            yield layers
 
     def _run_each_kind(
         self,
@@ -155,6 +210,8 @@ class PlainModel(PlainPreTrainedModel):
         causal: Tensor,
         positions: Tensor | None,
         documents: Tensor | None,
+        attached: Mapping[str, Tensor],
+        blocks: Sequence[nn.Module] | None,
     ) -> tuple[Tensor, Tensor | None]:
         """For a network that takes one kind of attention at a time: a pass for the rows of each."""
         length = input_ids.shape[1]
@@ -166,7 +223,8 @@ class PlainModel(PlainPreTrainedModel):
                 places.append(rows[row].nonzero()[:, 0])
                 inside = ((rows.cumsum(0) - 1)[row] * length + positions % length)[places[-1]]
                 mask, own = (None if values is None else values[rows] for values in (attention_mask, documents))
-                results.append(self.run(input_ids[rows], mask, kind, inside, own))
+                others = {name: values[rows] for name, values in attached.items()}
+                results.append(self.run(input_ids[rows], mask, kind, inside, own, others, blocks))
         order = torch.cat(places).argsort()
         states = [hidden for _, hidden in results if hidden is not None]
         return torch.cat([logits for logits, _ in results])[order], torch.cat(states)[order] if states else None
@@ -212,7 +270,8 @@ class PlainModel(PlainPreTrainedModel):
         asked["position_ids"] = options.get("position_ids") is not None and self.config.shows_layers
         if not any(asked.values()):
             assert input_ids is not None, "give input_ids or inputs_embeds"
-            logits, hidden = self.run(input_ids, attention_mask, causal)
+            attached = {name: options[name] for name in self._own_inputs if isinstance(options.get(name), Tensor)}
+            logits, hidden = self.run(input_ids, attention_mask, causal, attached=attached)
             last = None if hidden is None else hidden.unflatten(0, input_ids.shape)
             return logits.unflatten(0, input_ids.shape), BaseModelOutput(last)
         if not self.config.shows_layers or (cache is not None and not self.config.caches):

@@ -45,7 +45,7 @@ _UNDECLARED = {
 _DROPPED = (
     *("architectures", "auto_map", "custom_pipelines", "dtype", "torch_dtype", "quantization_config"),
     *("id2label", "label2id", "task_specific_params", "babylm_backend", "babylm_format_version", "babylm_code"),
-    "trained_length",
+    *("trained_length", "babylm_transform", "babylm_scorer"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -21,14 +22,14 @@ from babylm.models.base import (
     halved_sizes,
     has_hooks,
 )
-from babylm.models.fast_ops import padding_last, select
-from babylm.models.inputs import Inputs, States
+from babylm.models.fast_ops import moved, padding_last, select
+from babylm.models.inputs import Inputs, States, named_by
 from babylm.models.probing import agree, disturbed, one_line, probe_mode
 from babylm.models.rotary import Rotary
 from babylm.tokenization.vocabulary import Vocabulary
 
 # The constructor gets those of these that it declares. `outputs` is vocab_size, or 2 for replaced token detection.
-SUPPLIED = ("vocab_size", "outputs", "max_seq_len", "pad_id", "bos_id", "eos_id", "mask_id")
+SUPPLIED = ("vocab_size", "outputs", "max_seq_len", "pad_id", "bos_id", "eos_id", "mask_id", "vocabulary")
 _KINDS = {"causal": CAUSAL, "bidirectional": BIDIRECTIONAL, "both": CAUSAL | BIDIRECTIONAL}
 
 
@@ -70,6 +71,10 @@ class Plain:
         return sizes if all(isinstance(size, int) for size in sizes.values()) else None
 
     @property
+    def reads_vocabulary(self) -> bool:
+        return "vocabulary" in inspect.signature(self.network).parameters
+
+    @property
     def attention(self) -> frozenset[str]:
         kind = getattr(self.network, "attention_kind", "causal")
         require(
@@ -96,7 +101,7 @@ class Plain:
         )
         outputs = vocabulary.size if head == "tokens" else len(REPLACED_LABELS)
         ids = (vocabulary.pad_id, vocabulary.bos_id, vocabulary.eos_id, vocabulary.mask_id)
-        supplied = zip(SUPPLIED, (vocabulary.size, outputs, max_seq_len, *ids), strict=True)
+        supplied = zip(SUPPLIED[:-1], (vocabulary.size, outputs, max_seq_len, *ids), strict=True)
         config: Any = modeling.PlainConfig(
             arguments=repr({key: value for key, value in supplied if key in declared} | self.settings),
             vocab_size=vocabulary.size,
@@ -105,6 +110,8 @@ class Plain:
             eos_token_id=vocabulary.eos_id,
             pad_token_id=vocabulary.pad_id,
         )
+        if self.reads_vocabulary:
+            config.vocabulary = json.dumps(vars(vocabulary))
         config.own_classes, config.attention_kinds = {"network": self.network}, sorted(self.attention)
         chosen: Any = modeling.PlainForCausalLM if attention == CAUSAL else modeling.PlainForMaskedLM
         if head == "replaced":
@@ -242,24 +249,36 @@ class PlainLanguageModel(LanguageModel):
 
     def encode(self, inputs: Inputs) -> States:
         body = self.pretrained.model
-        may_split = self.splits and not (
-            has_hooks(body.network) or "forward" in vars(body.network) or body.gradient_checkpointing
+        network, given = body.network, (inputs.ids, inputs.attention_mask, inputs.causal, inputs.positions)
+        inputs = inputs._replace(attached=named_by(network.forward, inputs.attached))
+        if inputs.wants_layers:
+            require(self.width, f"the objective reads layers, which needs a `head` in {type(network).__name__}.")
+            # A compiled block would keep the hook of its first call.
+            with torch.compiler.set_stance("force_eager"):
+                blocks = list(dict.fromkeys(_blocks(network, network.head)))
+                logits, layers = body.run(*given, inputs.documents, inputs.attached, blocks)
+            return States(layers[:, -1], logits, layers)
+        may_split = (
+            self.splits
+            and not (has_hooks(network) or "forward" in vars(network) or body.gradient_checkpointing)
+            and len(named_by(network.hidden, inputs.attached)) == len(inputs.attached)
         )
         with self._eager_in_eval():
             if may_split and (body.takes_rows or not isinstance(inputs.causal, Tensor)):
                 return States(self.up_to_head(inputs))
-            logits, vectors = body.run(
-                inputs.ids, inputs.attention_mask, inputs.causal, inputs.positions, inputs.documents
-            )
+            logits, vectors = body.run(*given, inputs.documents, inputs.attached)
         return States(vectors, logits)
 
     def up_to_head(self, inputs: Inputs) -> Tensor:
         """The network's own `hidden`, at the positions."""
-        body, (input_ids, attention_mask, causal, positions, documents, causal_rows) = self.pretrained.model, inputs
+        body, (input_ids, attention_mask, causal, positions, documents, causal_rows, attached, _) = (
+            self.pretrained.model,
+            inputs,
+        )
         if attention_mask is not None:
             input_ids, attention_mask, moved_to = padding_last(input_ids, attention_mask)
-            positions = moved_to if positions is None else moved_to[positions]
-        options = body.options(input_ids, attention_mask, causal, documents)
+            positions, attached = moved_to if positions is None else moved_to[positions], moved(attached, moved_to)
+        options = body.options(input_ids, attention_mask, causal, documents) | dict(attached)
         if causal_rows is not None and "causal_rows" in inspect.signature(body.network.hidden).parameters:
             options["causal_rows"] = causal_rows
         return select(body.network.hidden(input_ids, **options), positions).flatten(0, -2)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from babylm.errors import require
 from babylm.masking.adaptive import Outcome
-from babylm.masking.base import Masker
-from babylm.masking.corruption import Corruption, Masked
+from babylm.masking.base import Masker, Rate
+from babylm.masking.corruption import BERT_SHARES, Corruption, Masked, check_attached
 from babylm.masking.noise import Noise
 from babylm.models.base import Architecture, LanguageModel
+from babylm.models.heads import KIND_OF_BACKEND
 from babylm.models.inputs import Inputs
 from babylm.tokenization.vocabulary import Vocabulary
 
@@ -35,10 +36,15 @@ class Step:
     documents: Tensor | None = None  # int64 [rows, length], rising at each start token; None if none are marked
     word_starts: Tensor | None = None  # bool [rows, length]
     highest_rate: float = 0.0  # of the whole run
+    shares: tuple[float, float] = BERT_SHARES  # the objective's `corruption`
+    # The rate of each call of `mask`, so that the logs and the card tell what was really done.
+    rates_used: list[Rate] = field(default_factory=list)
 
-    def mask(self, spare_first: bool = False) -> Masked:
+    def mask(self, spare_first: bool = False, rates: Tensor | None = None) -> Masked:
+        """Let the masker choose, at the run's rate or at each row's own, and corrupt what it chose."""
         masker = self.masker if self.word_starts is None else self.masker.for_rows(self.word_starts)
-        return self.corruption.apply(masker, self.tokens, self.rate, self.noise, spare_first)
+        self.rates_used.append(rate := self.rate if rates is None else rates.view(-1, 1))
+        return self.corruption.apply(masker, self.tokens, rate, self.noise, spare_first, self.shares)
 
     def tokens_or_no_target(self) -> Tensor:
         tokens = self.tokens
@@ -62,24 +68,31 @@ class Examples:
     was_masked: Tensor | None = None
     showed_mask: Tensor | None = None
     maskable: Tensor | None = None
+    # By row, [rows], or by token, [rows, length, ...]. They reach the loss, and a network that names them.
+    attached: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
+    # The positions by whose number the loss is divided, if those are not the targets'.
+    counted: Tensor | None = field(default=None, kw_only=True)
     # A compiled step sets these two for each micro-batch.
     causal_rows: int | None = None  # how many are causal, once they come first
     room: int | None = None  # the number of positions that the head runs on, if it is fixed beforehand
 
+    def attach(self, **tensors: Tensor) -> Self:
+        return replace(self, attached={**self.attached, **tensors})
+
     def each(self, change: Callable[[Tensor], Tensor]) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         changed: Any = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
-        return replace(self, **changed)
+        return replace(self, **changed, attached={name: change(value) for name, value in self.attached.items()})
 
     def rows(self, start: int, stop: int) -> Self:
         return self.each(lambda values: values[start:stop])
 
     def for_model(self, positions: Tensor | None) -> Inputs:
-        return Inputs(self.inputs, self.attention_mask, self.causal, positions, causal_rows=self.causal_rows)
+        return Inputs(self.inputs, self.attention_mask, self.causal, positions, None, self.causal_rows, self.attached)
 
     def counts(self) -> Tensor:
-        """The number of scored positions for each of the objective's losses."""
-        return (self.targets != NO_TARGET).sum()[None]
+        """What each of the objective's losses is divided by."""
+        return (self.targets != NO_TARGET if self.counted is None else self.counted).sum()[None]
 
 
 @dataclass(frozen=True)
@@ -87,7 +100,7 @@ class Scoring:
     z_loss: float = 0.0
     wants_outcome: bool = False
     teachers: "Teaching | None" = None
-    # `cross_entropy.head_and_loss`, in a run that compiles it.
+    # `prediction.head_and_loss`, in a run that compiles it.
     compiled: Callable[..., Any] | None = None
 
 
@@ -107,10 +120,29 @@ class Result(NamedTuple):
     terms: Mapping[str, Tensor] | None = None
 
 
+class ScoringRule(ABC):
+    """An objective's own way of scoring text. A subclass is a dataclass, so that an export can record its fields."""
+
+    # The built-in scorer whose head and special tokens it uses.
+    backend: ClassVar[str] = "mlm"
+
+    @abstractmethod
+    def log_probs(self, model: Any, input_ids: Tensor, scored: Tensor, mask_id: int) -> Tensor:
+        """[rows, length]: a score for each token at which `scored` is true. `model` is the export. No row is padded."""
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value}' for key, value in vars(self).items())})"
+
+
 class Objective(ABC):
     attention: ClassVar[frozenset[str]]  # "causal", "bidirectional" or both
-    scorer: ClassVar[str]  # the evaluation backend that suits its models
+    scorer: str | ScoringRule  # the evaluation backend that suits its models, or its own rule
     uses_masking: ClassVar[bool]
+    # The shares of the chosen tokens that become the mask, and a random token. The rest stay.
+    corruption: tuple[float, float] = BERT_SHARES
+    # The loss is a mean over the "targets", the "maskable" positions, or all "tokens" that are not padding.
+    denominator: str = "targets"
+    draws_rates: ClassVar[bool] = False  # whether it masks at rates of its own, and not at masking.mask_ratio
     # The names of its losses in validation. The built-in names keep their meaning: see validation.py.
     metrics: ClassVar[tuple[str, ...]] = ("valid/masked_loss",)
     # Their weights in training.
@@ -141,6 +173,41 @@ class Objective(ABC):
     def idle_settings(self, batch_size: int, total_steps: int) -> list[str]:
         """Sentences about settings that cannot take their full effect in such a run."""
         return []
+
+
+def backend_of(objective: Objective) -> str:
+    scorer = objective.scorer
+    backend = scorer.backend if isinstance(scorer, ScoringRule) else scorer
+    require(
+        isinstance(backend, str) and backend in KIND_OF_BACKEND,
+        f"{type(objective).__name__} has the scorer {backend!r}, which does not exist. Choose from "
+        f"{', '.join(KIND_OF_BACKEND)}, or give an instance of a ScoringRule.",
+    )
+    return backend
+
+
+def examples_of(objective: Objective, step: Step) -> Examples:
+    """With the objective's own corruption and denominator. Training, validation and the checks all come here."""
+    name, shares = type(objective).__name__, objective.corruption
+    require(
+        len(shares) == 2 and min(shares) >= 0 and sum(shares) <= 1,
+        f"{name}.corruption is {shares}. Give two shares that sum to 1 at most: of masks, and of random tokens.",
+    )
+    examples = objective.examples(replace(step, shares=shares))
+    check_attached(examples.attached, examples.inputs, objective)
+    if objective.denominator == "targets":
+        return examples
+    real = (
+        torch.ones_like(examples.inputs, dtype=torch.bool)
+        if examples.attention_mask is None
+        else examples.attention_mask
+    )
+    counted = {"tokens": real, "maskable": examples.maskable}.get(objective.denominator)
+    require(
+        counted is not None,
+        f'{name}.denominator is {objective.denominator!r}. Choose "targets", "tokens" or, with masks, "maskable".',
+    )
+    return replace(examples, counted=counted)
 
 
 def shift_left(values: Tensor, steps: int, fill: int | bool) -> Tensor:

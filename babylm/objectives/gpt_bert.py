@@ -38,6 +38,7 @@ class GptBertObjective(Mntp):
             was_masked=masked.was_masked & ~column,
             showed_mask=masked.showed_mask,
             maskable=masked.maskable & ~column,
+            attached=masked.attached,
         )
 
     def idle_settings(self, batch_size: int, total_steps: int) -> list[str]:

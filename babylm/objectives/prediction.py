@@ -1,11 +1,11 @@
 """Cross-entropy over the vocabulary, with the head on scored positions only."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from babylm.errors import UserError, require
@@ -72,6 +72,32 @@ class Scored:
     positions: Tensor  # int64 [n], into the flattened rows of `examples`
     examples: Examples
     _hidden: Tensor | None
+    _layers: Tensor | None
+    _model: Any
+
+    def at(self, values: Tensor) -> Tensor:
+        """A tensor by row, [rows], or by token, [rows, length, ...], at these positions: [n, ...]."""
+        length = self.examples.inputs.shape[1]
+        return values[self.positions // length] if values.dim() == 1 else values.flatten(0, 1)[self.positions]
+
+    @property
+    def attached(self) -> dict[str, Tensor]:
+        return {name: self.at(values) for name, values in self.examples.attached.items()}
+
+    @property
+    def embedding(self) -> nn.Module:
+        """The model's table of token vectors."""
+        table = self._model.pretrained.get_input_embeddings() if isinstance(self._model, LanguageModel) else None
+        if table is None:
+            raise UserError("the objective reads the embedding, and this model has no nn.Embedding of its vocabulary.")
+        return table
+
+    @property
+    def layers(self) -> Sequence[Tensor]:
+        """The input of the first layer and the output of each, in every loop. Each is [rows, length, width]."""
+        if self._layers is None:
+            raise UserError("the objective reads layers, which needs reads_layers = True and a model that shows them.")
+        return self._layers.unflatten(0, self.examples.inputs.shape).unbind(dim=2)
 
     @property
     def hidden(self) -> Tensor:
@@ -86,13 +112,15 @@ class Scored:
 class TokenObjective(Objective):
     """An objective whose targets are tokens. It only has to say what they are."""
 
+    reads_layers: ClassVar[bool] = False
+
     def loss_terms(self, scored: Scored) -> dict[str, Tensor]:
         """Each term's loss at each position, [n]. Their sum is minimised, and each is logged as train/NAME."""
         return {"cross_entropy": scored.cross_entropy}
 
     def loss(self, model: Any, examples: Examples, scoring: Scoring) -> Result:
         if type(self).loss_terms is not TokenObjective.loss_terms:
-            return predict(model, examples, scoring, self.loss_terms).result
+            return predict(model, examples, scoring, self).result
         if scoring.compiled and not scoring.teachers and isinstance(model, LanguageModel):
             positions, targets = _scored_positions(examples)
             states = model.hidden(examples.for_model(positions))
@@ -114,23 +142,26 @@ class Prediction(NamedTuple):
     log_probs: Tensor  # [n, vocabulary]
 
 
-def predict(
-    model: Any, examples: Examples, scoring: Scoring, loss_terms: Callable[[Scored], dict[str, Tensor]] | None = None
-) -> Prediction:
-    """The general way, which keeps the logits for whoever needs them."""
+def predict(model: Any, examples: Examples, scoring: Scoring, objective: TokenObjective | None = None) -> Prediction:
+    """The general way, which keeps the logits for whoever needs them. `objective` gives the terms of the loss."""
     positions, targets = _scored_positions(examples)
     scored = targets != NO_TARGET
+    layers = None
     if isinstance(model, LanguageModel):
-        states = model.hidden(examples.for_model(positions))
+        if objective and objective.reads_layers:
+            *whole, layers = model.hidden(examples.for_model(None)._replace(wants_layers=True))
+            states = States(*(None if values is None else values[positions] for values in whole))
+        else:
+            states = model.hidden(examples.for_model(positions))
         logits, hidden = model.head(states).float(), states.vectors
     else:  # an objective's own `build` may have wrapped it
         logits, hidden = model(examples.inputs, examples.attention_mask, examples.causal, positions).float(), None
     log_probs = logits.log_softmax(dim=1)
     losses = functional.nll_loss(log_probs, targets, ignore_index=NO_TARGET, reduction="none")
     total, terms = losses.sum(), None
-    if loss_terms:
-        given = loss_terms(Scored(logits, log_probs, targets.clamp(min=0), losses, positions, examples, hidden))
-        terms = _summed(given, scored)
+    if objective:
+        found = Scored(logits, log_probs, targets.clamp(min=0), losses, positions, examples, hidden, layers, model)
+        terms = _summed(objective.loss_terms(found), scored, f"{type(objective).__name__}.loss_terms")
         total = torch.stack(list(terms.values())).sum()
     if scoring.teachers:
         divergence = torch.where(scored, scoring.teachers.divergence(examples, positions, logits), 0).sum()
@@ -157,13 +188,13 @@ def _outcome(examples: Examples, positions: Tensor, losses: Tensor, correct: Ten
     return Outcome(targets.clamp(min=0), was_masked, showed_mask, correct, losses.detach())
 
 
-def _summed(terms: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:
-    require(isinstance(terms, dict) and terms, 'loss_terms should return losses by name, as in {"mine": losses}.')
+def _summed(terms: dict[str, Tensor], scored: Tensor, method: str) -> dict[str, Tensor]:
+    require(isinstance(terms, dict) and terms, f'{method} should return losses by name, as in {{"mine": losses}}.')
     for name, losses in terms.items():
-        require(name not in _TAKEN_NAMES, f"loss_terms names a term {name!r}, but train/{name} is another metric.")
+        require(name not in _TAKEN_NAMES, f"{method} names a term {name!r}, but train/{name} is another metric.")
         require(
             isinstance(losses, Tensor) and losses.shape == scored.shape,
-            f"the term {name!r} of loss_terms should hold one loss for each position, [n], and not their mean or "
+            f"the term {name!r} of {method} should hold one loss for each position, [n], and not their mean or "
             "sum: the step divides by the positions of all devices and micro-batches.",
         )
     return {name: torch.where(scored, losses.float(), 0).sum() for name, losses in terms.items()}

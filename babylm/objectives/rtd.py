@@ -59,7 +59,7 @@ class Rtd(Objective):
         filled = torch.where(examples.targets == NO_TARGET, examples.originals, filled)
         # A sample that happens to be the original token counts as original.
         labels = (filled != examples.originals).long().masked_fill(~examples.maskable, NO_TARGET)
-        logits = model["discriminator"](filled, examples.attention_mask, False, None).float()
+        logits = model["discriminator"].logits(examples.for_model(None)._replace(ids=filled)).float()
         detection = functional.cross_entropy(logits, labels.flatten(), ignore_index=NO_TARGET, reduction="sum")
         return generated._replace(losses=torch.cat([generated.losses, detection[None]]))
 

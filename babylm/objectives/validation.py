@@ -7,7 +7,7 @@ with another loss or other targets cannot change what they mean.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from babylm.objectives.base import Objective
+from babylm.objectives.base import Objective, backend_of
 from babylm.objectives.clm import Clm
 from babylm.objectives.mlm import Mlm
 from babylm.objectives.mntp import Mntp
@@ -22,16 +22,18 @@ class Validator(NamedTuple):
     names: tuple[str | None, ...]
     # From all that is trained to the model that `objective` takes.
     part: Callable[[Any], Any] = lambda model: model
+    # Whether it masks as the run does. The built-in metrics have the same masks in every run.
+    is_own: bool = False
 
 
 def validators(objective: Objective) -> list[Validator]:
-    fixed: list[Objective] = [kind() for kind in (Mlm, Mntp) if kind.scorer == objective.scorer]
-    fixed += [Clm()] if "causal" in objective.attention and objective.scorer != Rtd.scorer else []
+    fixed: list[Objective] = [kind() for kind in (Mlm, Mntp) if kind.scorer == backend_of(objective)]
+    fixed += [Clm()] if "causal" in objective.attention and backend_of(objective) != Rtd.scorer else []
     found = [Validator(own, own.metrics, objective.exported) for own in fixed]
     found += [Validator(Rtd(), Rtd.metrics)] if isinstance(objective, Rtd) else []
     for own in objective.validators():
         names = tuple(None if name in BUILT_IN_FIGURES else name for name in own.metrics)
-        found += [Validator(own, names)] if any(names) else []
+        found += [Validator(own, names, is_own=True)] if any(names) else []
     return found
 
 

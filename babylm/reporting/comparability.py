@@ -9,7 +9,7 @@ from babylm.reporting.settings import Setting
 
 _FREE_OF_TOKENS = ("bits_per_byte", "wer", "cer", "bleu", "chrf")
 _HIGHER_IS_BETTER = ("accuracy", "bleu", "chrf")
-_LOWER_IS_BETTER = ("loss", "bits_per_byte", "wer", "cer", "perplexity")
+_LOWER_IS_BETTER = ("loss", "bits_per_byte", "wer", "cer", "perplexity", "bound")
 # The keys that decide what the training loss is a loss of, under the words for a change in them.
 _TRAINING_TASK = {
     "objectives": ("objective.", "choices.objective"),

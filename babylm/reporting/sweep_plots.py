@@ -9,7 +9,7 @@ import numpy as np
 
 from babylm.reporting import plots, statistics
 from babylm.reporting.comparability import direction
-from babylm.reporting.comparison import Comparison, Result
+from babylm.reporting.comparison import Comparison, Result, measured
 from babylm.reporting.learning_curves import learning_curves
 from babylm.reporting.plots import Line, Plot
 from babylm.reporting.runs import Run
@@ -31,6 +31,7 @@ def sweep_plots(comparison: Comparison) -> list[MetricPlot]:
     for metric, phenomenon, plot in learning_curves(comparison):
         caption = f"{phenomenon or 'The whole task'} by words seen, with the 95% interval over seeds"
         drawn.append((metric, f"learning {phenomenon}".strip(), caption, plot))
+    drawn += _at_test_time(comparison)
     for metric, kind, caption, plot in drawn:
         name = re.sub(r"[^A-Za-z0-9_]+", "-", f"{metric[:80]} {kind[:80]}")
         # Some file systems ignore case, and metrics may differ only in what a file's name leaves out.
@@ -63,6 +64,29 @@ def _of_metric(comparison: Comparison, metric: str) -> Iterator[tuple[str, str, 
     for key in dict.fromkeys(key for result in shown.values() for key in result.setting.values):
         if drawn := _against(key, list(shown.values()), name):
             yield f"by {key}", f"Mean and 95% interval by {key}", drawn
+
+
+def _at_test_time(comparison: Comparison) -> Iterator[tuple[str, str, str, Plot]]:
+    """A task's score against a number that `evaluate` has changed in the network, such as its loops."""
+    curves: dict[tuple[str, ...], dict[int, dict[float, statistics.Estimate]]] = defaultdict(lambda: defaultdict(dict))
+    places: dict[tuple[str, ...], str] = {}
+    for result in (result for result in comparison.results if result.metric.startswith("eval/") and result.mean):
+        score = measured(result.metric, result.setting)[0].scored_on(result.metric)
+        if result.mean and (change := re.fullmatch(r"(.*?)(\w+)=(-?\d+(?:\.\d+)?)", score.settings)):
+            curve: tuple[str, ...] = (score.name, change[2], score.fingerprint, change[1])
+            curves[curve][comparison.settings.index(result.setting)][float(change[3])] = result.mean
+            places.setdefault(curve, result.metric)
+    for curve, by_setting in curves.items():
+        if any(len(points) > 1 for points in by_setting.values()):
+            labels = [setting.short_label * (len(by_setting) > 1) for setting in comparison.settings]
+            lines = [Line(i, labels[i], dict(sorted(points.items()))) for i, points in by_setting.items()]
+            plot = plots.against_number(lines, None, f"{curve[1]} at test time", comparison.title(f"eval/{curve[0]}"))
+            yield (
+                places[curve],
+                f"by {curve[1]} at test time",
+                f"Mean and 95% interval by {curve[1]} at test time",
+                plot,
+            )
 
 
 def _band(runs: Sequence[Run], metric: str, by_words: bool) -> dict[float, statistics.Estimate]:

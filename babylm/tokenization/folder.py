@@ -3,9 +3,9 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,11 @@ def write_tokenizer(folder: Path, backend: Tokenizer, special: dict[str, str], s
         mask_id=ids["mask_token"],
         special_ids=tuple(sorted(added | set(ids.values()))),
     )
-    write_json(folder / "vocabulary.json", asdict(vocabulary))
+    write_vocabulary(folder, vocabulary)
+
+
+def write_vocabulary(folder: Path, vocabulary: Vocabulary) -> None:
+    write_json(folder / "vocabulary.json", {k: v for k, v in vars(vocabulary).items() if k not in ("pieces", "counts")})
 
 
 def write_commit(folder: Path, commit: str | None) -> None:
@@ -74,6 +78,20 @@ def read_commit(folder: Path) -> str | None:
 def read_vocabulary(folder: Path) -> Vocabulary:
     content = read_json(folder / "vocabulary.json")
     return Vocabulary(**content | {"special_ids": tuple(content["special_ids"])})
+
+
+def whole_vocabulary(folder: Path, counts: Sequence[int] | None = None) -> Vocabulary:
+    """With its pieces. A piece that begins a word has a space first. Without `counts`, all tokens count alike."""
+    vocabulary, backend = read_vocabulary(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    # After another token, since a decoder drops the space at the start of a text.
+    before, ids = backend.decode([vocabulary.bos_id], skip_special_tokens=False), range(vocabulary.size)
+    texts = backend.decode_batch([[vocabulary.bos_id, id_] for id_ in ids], skip_special_tokens=False)
+    # A part of a character has no text, and keeps the tokenizer's name for it.
+    pieces = (
+        (backend.id_to_token(id_) or "") if id_ in vocabulary.special_ids or "\ufffd" in text else text[len(before) :]
+        for id_, text in enumerate(texts)
+    )
+    return replace(vocabulary, pieces=tuple(pieces), counts=tuple(counts or [100] * vocabulary.size))
 
 
 def read_parts(folder: Path) -> tuple[Tokenizer, Segmenter | None]:

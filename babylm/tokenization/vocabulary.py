@@ -1,6 +1,6 @@
 """What models and maskers need to know about a tokenizer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -13,3 +13,6 @@ class Vocabulary:
     pad_id: int
     mask_id: int
     special_ids: tuple[int, ...]
+    # By id: each token's text, and how often it occurs in the training text. Only a run fills them in.
+    pieces: tuple[str, ...] = field(default=(), repr=False)
+    counts: tuple[int, ...] = field(default=(), repr=False)

@@ -12,21 +12,34 @@ from torch import Tensor, nn
 from babylm.corpus.sketch import sketch_of, united
 from babylm.data.datamodule import TextDataModule
 from babylm.data.loading import Batch
+from babylm.hf.recorded import record_of
 from babylm.hf.save import blueprint, require_faithful
 from babylm.hf.stages import Stage
 from babylm.masking.adaptive import AdaptiveMasker
-from babylm.masking.base import Masker
+from babylm.masking.base import Masker, Rate
 from babylm.masking.corruption import Corruption
 from babylm.masking.noise import Noise
 from babylm.masking.schedule import RateSchedule
 from babylm.masking.standard import StandardMasker
 from babylm.models.base import Architecture, LanguageModel, isolating
 from babylm.models.cpu import has_bfloat16
-from babylm.objectives.base import NO_TARGET, Examples, Objective, Scoring, Step, build_model, shift_left
+from babylm.objectives.base import (
+    NO_TARGET,
+    Examples,
+    Objective,
+    Scoring,
+    ScoringRule,
+    Step,
+    backend_of,
+    build_model,
+    examples_of,
+    shift_left,
+)
 from babylm.objectives.prediction import head_and_loss
 from babylm.objectives.shapes import arranged, padded
 from babylm.objectives.validation import of_language, validators
 from babylm.seeds import derive_seed
+from babylm.tokenization.folder import whole_vocabulary
 from babylm.training.averaging import WeightAverage
 from babylm.training.compiling import Compiler, gains_on_cpu
 from babylm.training.cuda_graph import CudaRecorder, RecordedStep, obstacle, say_eager
@@ -60,7 +73,8 @@ class PretrainingModule(StepModule):
         spent = inheritance.words_seen + inheritance.ancillary_words
         self.planned_steps, steps = data.run_length(optimization.max_steps, optimization.max_epochs, spent)
         torch.manual_seed(derive_seed(optimization.seed, "initial weights"))
-        model, own = build_model(objective, architecture, data.prepared.vocabulary, data.batches.max_seq_len)
+        vocabulary = whole_vocabulary(data.prepared.tokenizer_folder, data.prepared.train.counts.tolist())
+        model, own = build_model(objective, architecture, vocabulary, data.batches.max_seq_len)
         for part in model.modules():
             if isinstance(part, LanguageModel):
                 part.start_from_counts(torch.tensor(data.prepared.train.counts))
@@ -76,10 +90,13 @@ class PretrainingModule(StepModule):
         lengths = (data.batches.max_seq_len, inheritance.trained_length, getattr(config, "trained_length", None))
         config.trained_length = max(filter(None, lengths))
         # A parent's config may have brought its own.
-        vars(config).pop("babylm_transform", None)
+        for key in ("babylm_transform", "babylm_scorer"):
+            vars(config).pop(key, None)
+        if isinstance(objective.scorer, ScoringRule):
+            config.babylm_scorer = record_of(objective.scorer)
         if data.language:
             config.babylm_transform = data.language.record
-        self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, objective.scorer)
+        self.blueprint = blueprint(self.exported, data.prepared.tokenizer_folder, backend_of(objective))
         made_up = (
             [sketch_of(texts, data.cache_root)] if data.filtered and (texts := data.filtered.further_texts) else []
         )
@@ -89,6 +106,7 @@ class PretrainingModule(StepModule):
         self.counters["words_seen"] = inheritance.words_seen
         self._recorded: RecordedStep | None = None
         self._marker = data.isolating_marker
+        self._masking: dict[str, Any] = {}
         self._z_loss, self._validators, self.compiler = (
             z_loss,
             validators(objective) if data.validates else [],
@@ -155,8 +173,14 @@ class PretrainingModule(StepModule):
         assert batch.number == self.global_step
         if self._recorded:
             self._recorded.look_around()  # while the device is still busy with the last step
-        self._rate = self.rates.at(batch.number, self.total_steps)
-        self._examples = self.objective.examples(self._step(batch, self.masker, self._rate, self.optimization.seed))
+        rate = self.rates.at(batch.number, self.total_steps)
+        step = self._step(batch, self.masker, rate, self.optimization.seed)
+        self._examples, self._rates = examples_of(self.objective, step), step.rates_used
+        if step.rates_used:
+            self._masking = {"by": "masker", "shares": list(self.objective.corruption)}
+            self._masking["rates"] = "by row" if isinstance(step.rates_used[0], Tensor) else "scheduled"
+        elif self._examples.was_masked is not None:
+            self._masking = self._masking or {"by": "objective"}
         self.counters["tokens"] += batch.real_tokens
         self.counters["words_seen"] += batch.words
         self._data_metrics = batch.metrics or {}
@@ -213,8 +237,10 @@ class PretrainingModule(StepModule):
             metrics |= {
                 f"train/{name}": float(self.sum_over_ranks(term)) for name, term in self.last_step.terms.items()
             }
-        if self.objective.uses_masking:
-            metrics["mask/target"] = self._rate
+        if self._rates:
+            metrics["mask/target"] = _mean_rate(self._rates[0], examples)
+        elif self._masking.get("rates") == "scheduled":  # a hybrid's causal step
+            metrics["mask/target"] = self.rates.at(self.global_step - 1, self.total_steps)
         if examples.was_masked is not None and examples.maskable is not None and examples.maskable.any():
             metrics["mask/realised"] = float(examples.was_masked.sum() / examples.maskable.sum())
         if masker := self.adaptive_masker:
@@ -228,9 +254,10 @@ class PretrainingModule(StepModule):
     def measure(self, batch: Batch) -> list[tuple[str, float, float]]:
         """Each metric's summed loss, and what to divide it by."""
         measured = []
-        for objective, names, part in self._validators:
-            # The same masks for every strategy and every seed.
-            examples = objective.examples(self._step(batch, StandardMasker(), _VALIDATION_RATE, "validation"))
+        for objective, names, part, is_own in self._validators:
+            masker, rate = (self.masker, self.rates.mask_ratio) if is_own else (StandardMasker(), _VALIDATION_RATE)
+            # The same draws for every seed and every step.
+            examples = examples_of(objective, self._step(batch, masker, rate, "validation"))
             with self._isolating():
                 parts = self._cut(examples)
                 losses = [objective.loss(part(self.model), rows, Scoring()).losses for rows in parts]
@@ -271,6 +298,7 @@ class PretrainingModule(StepModule):
             "steps": self.global_step,
             "words_seen": self.counters["words_seen"],
             "parameters": sum(parameter.numel() for parameter in self.exported.parameters()),
+            "masking": self._masking,
             **self.inheritance.facts(self.counters["words_seen"], self.data.facts()),
         }
 
@@ -281,6 +309,15 @@ class PretrainingModule(StepModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.average.weights = checkpoint["average"]
+        self._masking = checkpoint["export"]["facts"].get("masking", {})
         # An earlier release counted a teacher's words as the student's, if the parent was a milestone of the teacher.
         if lineage := checkpoint["export"]["facts"].get("lineage"):
             self.counters["words_seen"] = self.inheritance.words_seen + lineage[-1]["words_seen"]
+
+
+def _mean_rate(rate: Rate, examples: Examples) -> float:
+    """Rows count by their maskable tokens, as they do in mask/realised."""
+    if not isinstance(rate, Tensor):
+        return rate
+    maskable = torch.ones_like(rate) if examples.maskable is None else examples.maskable
+    return float((rate * maskable).sum() / maskable.sum().clamp(min=1))

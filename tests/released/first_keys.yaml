@@ -67,6 +67,7 @@ classes:
   babylm.models.rotary.Rotary: [activation, dropout, feed_forward, gate, heads, layers, qk_norm, rotary_base,
     shortcut, soft_cap, unet, unigram_bias, values, width, zero_outputs]
   babylm.objectives.clm.Clm: []
+  babylm.objectives.diffusion.Diffusion: [draws, schedule, scoring]
   babylm.objectives.gpt_bert.GptBertObjective: [mix, mntp_ratio]
   babylm.objectives.mlm.Mlm: []
   babylm.objectives.mntp.Mntp: []
