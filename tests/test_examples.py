@@ -251,3 +251,12 @@ def test_the_latent_loss_is_the_published_formula_and_at_weight_zero_changes_not
     assert found.item() == pytest.approx(wanted.item(), rel=1e-4) and torch.allclose(*gradients, atol=1e-3)
     # A row's last token is only ever a target.
     assert gradients[0][306].any() and not gradients[0][307].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("idea", IDEAS)
+def test_an_idea_gives_the_same_losses_compiled(lab, tmp_path, capsys, idea):
+    for name in ("false", "true"):
+        lab.whole(tmp_path / name, *IDEAS[idea], f"trainer.compile={name}", config_dir=EXAMPLES / "conf")
+    eager, compiled = (column(read_metrics(tmp_path / name), "train/loss") for name in ("false", "true"))
+    assert compiled == pytest.approx(eager, rel=1e-3) and "compil" not in capsys.readouterr().err

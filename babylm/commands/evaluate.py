@@ -24,7 +24,7 @@ from babylm.evaluation.loading import Location, locate, read_config, rule_of
 from babylm.evaluation.long_tables import ScoredModel, write_long_tables, write_scores
 from babylm.evaluation.milestones import Milestone, find_milestones, is_milestone, run_of
 from babylm.evaluation.reading import has_words_only
-from babylm.evaluation.results import USUAL, Conventions, Evaluation, check_backend, print_evaluation
+from babylm.evaluation.results import Conventions, Evaluation, check_backend, print_evaluation
 from babylm.evaluation.score_store import ScoreStore
 from babylm.evaluation.stimuli import Stimuli, read_stimuli, read_text
 from babylm.evaluation.suite import (
@@ -55,7 +55,7 @@ class _Run:
     jobs: list[Job] = field(default_factory=list)
     # For each of its models, the backend of items and that of words.
     backends: dict[Location, tuple[str, str]] = field(default_factory=dict)
-    conventions: Conventions = USUAL
+    conventions: dict[Location, Conventions] = field(default_factory=dict)
 
 
 @keeping_cautions()
@@ -210,19 +210,15 @@ def _plan(
         if scorer.language:
             tasks = possible_when_transformed(tasks, config.tasks is not None)
         check_tasks(scorer, tasks)
-        rule = None if config.backend or config.within_word else rule_of(scorer.model.config, config.trust_remote_code)
-        overrides = " ".join(f"{key}={value}" for key, value in (worker.overrides or {}).items())
-        run.conventions = Conventions(
-            config.start_token, config.word_boundary, config.within_word, str(rule or ""), overrides
-        )
         backends = {each.location: b for each, b in backends_of(run.milestones, run.location, backend).items()}
         may_choose = not (config.backend or config.within_word) and any(t.is_of_words for t in (*tasks, *stimuli))
         for location, each in {**backends, run.location: backend}.items():
             run.backends[location] = each, "causal" if may_choose and also_reads_causally(location) else each
+            run.conventions[location] = _conventions(config, location, worker)
     used = dict.fromkeys(backend for run in runs for backend in run.backends[run.location])
     require(not config.within_word or {"mlm", "mntp"} & set(used), "within_word=true is for masked models.")
     chosen_backends = (", " if is_sweep else " and, for words, ").join(used)
-    rules = "".join(dict.fromkeys(f", by {run.conventions.rule}," for run in runs if run.conventions.rule))
+    rules = "".join(dict.fromkeys(f", by {own.rule}," for run in runs for own in run.conventions.values() if own.rule))
     note(f"Scoring {config.model_path} with backend={chosen_backends}{rules} on {worker.device}")
     for run in runs:
         for location in [run.location, *(each.location for each in run.milestones)]:
@@ -231,8 +227,17 @@ def _plan(
                 t for t in (*tasks, *stimuli) if (not is_final if t.kind == "aoa" else is_final or config.milestones)
             ]
             pair = run.backends[location]
-            run.jobs += [Job(location, t, pair[t.is_of_words], run.conventions, run.name * is_sweep) for t in chosen]
+            run.jobs += [
+                Job(location, t, pair[t.is_of_words], run.conventions[location], run.name * is_sweep) for t in chosen
+            ]
     return tasks
+
+
+def _conventions(config: EvaluateConfig, location: Location, worker: Worker) -> Conventions:
+    record = None if config.backend or config.within_word else read_config(location).get("babylm_scorer")
+    rule = str(rule_of(record, config.trust_remote_code) or "")
+    overrides = " ".join(f"{key}={value}" for key, value in (worker.overrides or {}).items())
+    return Conventions(config.start_token, config.word_boundary, config.within_word, rule, overrides)
 
 
 def _gathered(
@@ -244,7 +249,7 @@ def _gathered(
     for location in [*(each.location for each in run.milestones if config.milestones), run.location]:
         jobs, (backend, word_backend) = [job for job in run.jobs if job.location == location], run.backends[location]
         measured = [(job.task, done[job]) for job in jobs]
-        evaluation = Evaluation.of(backend, measured, word_backend=word_backend, conventions=run.conventions)
+        evaluation = Evaluation.of(backend, measured, word_backend=word_backend, conventions=run.conventions[location])
         columns = {"run": run.name, "seed": seed, "words_seen": (words := words_seen_by(location))}
         columns |= {"milestone": "final" if location.revision == "main" else location.revision, **run.keys}
         columns |= {f"test_{key}": value for key, value in config.model.items() if value is not None}

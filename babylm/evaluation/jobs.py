@@ -59,7 +59,7 @@ class Job:
                 self.method.for_task(self.task),
                 *["last epoch"] * self.task.takes_last_epoch,
             ]
-        departures = filter(None, [self.conventions.settings(self.task), self.conventions.rule])
+        departures = filter(None, [self.conventions.settings(self.task), self.conventions.rule_for(self.task)])
         return [self.task.fingerprint, self.method, *departures, *self._method]
 
     @property
@@ -110,7 +110,7 @@ class Worker:
             return fine_tune(job.location, job.task, job.method, self.device, **options)
         assert isinstance(job.method, str)
         scorer = self.scorer(job.location, job.method)
-        scorer.conventions = job.conventions
+        scorer.conventions = job.conventions._replace(rule=job.conventions.rule_for(job.task))
         return score_task(scorer, job.task)
 
     def scorer(self, location: Location, backend: str | None) -> "TokenScorer":

@@ -235,9 +235,9 @@ def language_of(config: Any, trust_remote_code: bool = False) -> "Language | Non
     return Language(rebuilt(record, Transform, "this model has learnt the language of", trust_remote_code), record)
 
 
-def rule_of(config: Any, trust_remote_code: bool = False) -> "ScoringRule | None":
-    """The way of scoring that a model's objective has brought."""
-    if not (record := getattr(config, "babylm_scorer", None)):
+def rule_of(record: Mapping[str, Any] | None, trust_remote_code: bool = False) -> "ScoringRule | None":
+    """The way of scoring that a model's objective has brought, from the `babylm_scorer` of its config."""
+    if not record:
         return None
     from babylm.hf.recorded import rebuilt
     from babylm.objectives.base import ScoringRule

@@ -130,6 +130,10 @@ class Conventions(NamedTuple):
     # The arguments of its network that were changed, as in "loops=4".
     overrides: str = ""
 
+    def rule_for(self, task: Any) -> str:
+        """The age of acquisition spans milestones, of which some may be another objective's."""
+        return "" if task.kind == "aoa" else self.rule
+
     def settings(self, task: Any) -> str:
         return f"{self.of(task)} {self.overrides}".strip()
 
@@ -248,7 +252,7 @@ class Evaluation:
             commit = {"commit": task.commit} if task.commit else {}
             settings = {"settings": chosen} if (chosen := self.conventions.settings(task)) else {}
             backend = self.word_backend if self.word_backend and task.is_of_words else self.backend
-            backend = self.conventions.rule if self.conventions.rule and backend == self.backend else backend
+            backend = (backend == self.backend and self.conventions.rule_for(task)) or backend
             return {"folder": task.folder, "fingerprint": task.fingerprint, "backend": backend} | settings | commit
 
         human = {name: of(each.task) | {"kind": each.task.kind} for each in self.human for name in each.scores}

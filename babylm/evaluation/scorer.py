@@ -67,7 +67,8 @@ class Scorer:
         if device is not None:
             model.to(pick_device(str(device)))
         require(self._location or not overrides, "overrides are for a model that is loaded from its folder.")
-        rule = None if self._is_told or within_word else rule_of(model.config, trust_remote_code)
+        record = None if self._is_told or within_word else getattr(model.config, "babylm_scorer", None)
+        rule = rule_of(record, trust_remote_code)
         conventions = Conventions(start_token, word_boundary, within_word, str(rule or ""))
         self._whole = TokenScorer(model, tokenizer, backend or backend_of_model(model), batch_tokens, conventions)
         self.model, self.tokenizer, self.backend = model, tokenizer, self._whole.backend

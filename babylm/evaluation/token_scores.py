@@ -83,7 +83,7 @@ class TokenScorer:
 
     @cached_property
     def _own_rule(self) -> "ScoringRule | None":
-        return rule_of(self.model.config)
+        return rule_of(getattr(self.model.config, "babylm_scorer", None))
 
     @property
     def rule(self) -> "ScoringRule | None":

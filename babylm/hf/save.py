@@ -8,6 +8,7 @@ pass one from a file through `user_code.require_trusted` first.
 import copy
 import json
 import shutil
+import site
 import sys
 import tempfile
 import traceback
@@ -161,8 +162,20 @@ def _elsewhere(name: str) -> Iterator[None]:
 @cache
 def _watching_files() -> list[list[str]]:
     """While the result holds a list, that gets each file that an export's code opens. The hook stays for good."""
+    from huggingface_hub.constants import HF_HOME, HF_HUB_CACHE
+
     opened: list[list[str]] = []
-    installed = (sys.prefix, sys.base_prefix, "/proc/", "/sys/", "/dev/")
+    # Another machine has these too, or can fetch them.
+    installed = (
+        sys.prefix,
+        sys.base_prefix,
+        site.getusersitepackages(),
+        HF_HUB_CACHE,
+        HF_HOME,
+        "/proc/",
+        "/sys/",
+        "/dev/",
+    )
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
         if opened and event == "open" and isinstance(arguments[0], str | Path) and arguments[1] in ("r", "rb"):
