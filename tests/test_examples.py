@@ -173,6 +173,7 @@ torch.save(model(torch.arange(300, 316)[None]).logits[0], "logits.pt")
 
 
 @pytest.mark.parametrize("idea", IDEAS)
+@pytest.mark.slow
 def test_an_idea_passes_the_check(lab, tmp_path, idea):
     settings = lab.settings(*IDEAS[idea], "check=true")
     commands.call("babylm.train", *WITH_EXAMPLES, *settings, cwd=tmp_path).succeeded()
@@ -230,6 +231,7 @@ def test_the_n_hot_sum_is_the_dense_product(lab):
     assert torch.allclose(table(torch.arange(400)), table.weight + dense.float() @ table.parts.weight, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_latent_loss_is_the_published_formula_and_at_weight_zero_changes_nothing(lab, tmp_path):
     def run(name, *settings, **objects):
         lab.whole(tmp_path / name, *settings, config_dir=EXAMPLES / "conf", **objects)

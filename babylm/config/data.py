@@ -25,7 +25,8 @@ from babylm.files import read_yaml
 
 def text_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
     """For `TextData`, from the upgraded config of train or prepare."""
-    checked_settings, data = PrepareConfig.of(settings), settings["data"].items()
+    checked_settings = PrepareConfig.of(settings)
+    data = (settings["data"] | {"seq_len_schedule": settings["data"].get("seq_len_schedule") or ()}).items()
     batch_keys = {field.name for field in fields(BatchSettings)}
     contents = settings.get("contents") or contents_of(
         {key: settings[key] for key in ("tokenizer", "filter", "transform")}

@@ -142,6 +142,7 @@ class Short(Transform):
 """
 
 
+@pytest.mark.slow
 def test_a_users_class_trains_and_its_export_needs_it(lab, tmp_path):
     (tmp_path / "my_language.py").write_text(OWN)
 

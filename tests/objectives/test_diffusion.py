@@ -72,6 +72,7 @@ def test_any_masker_keeps_each_rows_rate(name):
         assert found.was_masked[TOKENS < 10].float().mean() > found.was_masked[TOKENS > 45].float().mean() + 0.05
 
 
+@pytest.mark.slow
 def test_validation_is_the_same_bound_for_every_schedule_and_masker_and_the_logs_are_true(lab, tmp_path, capsys):
     # The head of a new rotary model is all but zero.
     uniform_model = ["objective=diffusion", "model=rotary_tiny", "model.unigram_bias=false", "data.batch_size=64"]
@@ -112,6 +113,7 @@ def test_training_evaluate_and_scorer_score_by_the_bound(lab, tmp_path):
         assert [item["log_probs"][0] for item in items(tmp_path / name)] == pytest.approx(wanted, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_bound_of_a_sentence_is_the_mean_over_all_orders_of_unmasking(lab, tmp_path):
     lab.whole(tmp_path, "objective=diffusion", "objective.scoring=bound", "objective.draws=600", "trainer.max_steps=60")
     model = AutoModelForMaskedLM.from_pretrained(tmp_path / "model", trust_remote_code=True)

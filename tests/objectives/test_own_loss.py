@@ -74,7 +74,8 @@ def test_the_same_weights_have_the_same_validation_figures_whatever_the_loss(lab
 
 def test_an_objectives_own_figure_is_validated_by_its_own_loss_beside_the_built_in_one(lab, tmp_path, monkeypatch):
     monkeypatch.setattr(HalvedMlm, "metrics", ("valid/half",))
-    last = lab.fit(tmp_path, "objective=mlm", own(HalvedMlm))[1][-1]
+    # Its masks are at the run's rate, and those of the built-in metric at 15%.
+    last = lab.fit(tmp_path, "objective=mlm", own(HalvedMlm), "masking.mask_ratio=0.15")[1][-1]
     assert last["valid/half"] == pytest.approx(last["valid/masked_loss"] / 2)
 
 

@@ -11,7 +11,7 @@ from babylm.training.settings import Schedule
 from tests.lab import column, options, read_last, read_metrics, read_summary, slow_but
 
 CAUSAL_MODELS, MASKED_MODELS = ["gpt2", "llama"], ["deberta"]
-MASKED_OBJECTIVES = ["amlm", "mlm", "mntp", "rtd"]
+MASKED_OBJECTIVES = ["amlm", "diffusion", "mlm", "mntp", "rtd"]
 
 
 class AfterEachStep(lightning.Callback):
