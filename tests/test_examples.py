@@ -22,6 +22,8 @@ from tests import commands
 from tests.lab import column, read_last, read_metrics, read_summary, two_ranks, without_speed
 from tests.training.test_wandb import logged
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WITH_EXAMPLES = ("--config-dir", EXAMPLES / "conf")
 
@@ -129,7 +131,6 @@ def rates_and_figures(folder):
     return {rate: read_summary(run)["valid/bits_per_byte"] for rate, run in zip(rates, runs, strict=True)}
 
 
-@pytest.mark.slow
 def test_the_search_finds_the_best_rate_that_it_tried_and_the_report_takes_its_folder(lab, tmp_path):
     settings = lab.settings("experiment=lr_search", "hydra.sweeper.n_trials=3", "run_dir=search")
     result = commands.call("babylm.train", *WITH_EXAMPLES, *settings, cwd=tmp_path).succeeded()
@@ -142,7 +143,6 @@ def test_the_search_finds_the_best_rate_that_it_tried_and_the_report_takes_its_f
     assert [setting.label for setting in comparison.settings] == [f"optimizer.lr={rate}" for rate in sorted(tried)]
 
 
-@pytest.mark.slow
 def test_the_command_lines_of_a_wandb_agent_log_its_metric_under_its_ids_in_one_folder(lab, tmp_path):
     sweep = yaml.safe_load((EXAMPLES / "wandb_sweep.yaml").read_text())
     (key,), metric = sweep["parameters"], sweep["metric"]["name"]
@@ -173,13 +173,11 @@ torch.save(model(torch.arange(300, 316)[None]).logits[0], "logits.pt")
 
 
 @pytest.mark.parametrize("idea", IDEAS)
-@pytest.mark.slow
 def test_an_idea_passes_the_check(lab, tmp_path, idea):
     settings = lab.settings(*IDEAS[idea], "check=true")
     commands.call("babylm.train", *WITH_EXAMPLES, *settings, cwd=tmp_path).succeeded()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("idea", IDEAS)
 def test_an_idea_resumes_exactly_runs_on_two_ranks_and_loads_without_babylm(lab, tmp_path, monkeypatch, idea):
     def run(name, *more, **objects):
@@ -231,7 +229,6 @@ def test_the_n_hot_sum_is_the_dense_product(lab):
     assert torch.allclose(table(torch.arange(400)), table.weight + dense.float() @ table.parts.weight, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_the_latent_loss_is_the_published_formula_and_at_weight_zero_changes_nothing(lab, tmp_path):
     def run(name, *settings, **objects):
         lab.whole(tmp_path / name, *settings, config_dir=EXAMPLES / "conf", **objects)
@@ -255,7 +252,6 @@ def test_the_latent_loss_is_the_published_formula_and_at_weight_zero_changes_not
     assert gradients[0][306].any() and not gradients[0][307].any()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("idea", IDEAS)
 def test_an_idea_gives_the_same_losses_compiled(lab, tmp_path, capsys, idea):
     for name in ("false", "true"):

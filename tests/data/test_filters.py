@@ -13,6 +13,8 @@ from tests import commands
 from tests.evaluation.support import write_pairs
 from tests.lab import read_summary
 
+pytestmark = pytest.mark.slow
+
 NOUNS = ["cat", "dog", "bird", "fish", "cow", "hen", "fox", "owl", "bee", "ant"]
 VERBS = ["saw", "fed", "met", "hid", "bit", "led"]
 PLANTED = r"\bvery (big|old|red|shy|fat|sad)\b"
@@ -85,7 +87,6 @@ def test_all_conditions_have_the_same_tokens_tokenizer_and_validation(lab, corpu
     assert len({data.facts()["data_fingerprint"] for data in (whole, without, control)}) == 3
 
 
-@pytest.mark.slow
 def test_the_filtered_model_is_at_chance_on_the_construction_and_the_controls_learn_it(lab, corpus, tmp_path):
     pairs = [(f"A cat is very {good} now.", f"A cat is very {bad} now.") for good in AFTER for bad in OTHERS]
     write_pairs(tmp_path / "very.jsonl", pairs)

@@ -16,6 +16,8 @@ from babylm.report import report
 from tests import commands
 from tests.lab import options, read_summary, without_speed
 
+pytestmark = pytest.mark.slow
+
 SENTENCES = st.lists(st.integers(0, 99), min_size=1, max_size=40)
 
 
@@ -142,7 +144,6 @@ class Short(Transform):
 """
 
 
-@pytest.mark.slow
 def test_a_users_class_trains_and_its_export_needs_it(lab, tmp_path):
     (tmp_path / "my_language.py").write_text(OWN)
 

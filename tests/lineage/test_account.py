@@ -21,6 +21,8 @@ from tests.commands import call
 from tests.evaluation.support import write_pairs
 from tests.lab import column, read_metrics
 
+pytestmark = pytest.mark.slow
+
 BITS, QUICK = "valid/bits_per_byte", ["objective=clm", "trainer.max_steps=2"]
 ALL = [f"chck_{n}M" for n in (*range(1, 10), *range(10, 101, 10))]
 

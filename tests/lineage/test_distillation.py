@@ -14,6 +14,8 @@ from babylm.train import train
 from tests.evaluation.support import byte_tokenizer, save, small_model
 from tests.lab import column, read_last, read_metrics
 
+pytestmark = pytest.mark.slow
+
 STILL = ("model.dropout=0", "trainer.max_steps=2")
 
 

@@ -11,6 +11,8 @@ from babylm.merge import merge
 from tests.commands import call
 from tests.evaluation.support import byte_tokenizer, save, small_model
 
+pytestmark = pytest.mark.slow
+
 
 def merged(folder, *models, settings=()):
     return merge(load_config("merge", [f"models=[{','.join(map(str, models))}]", f"output_dir={folder}", *settings]))

@@ -13,6 +13,8 @@ from babylm.training.callbacks import exporting
 from tests.evaluation.support import save, small_model
 from tests.lab import column, read_metrics, read_summary, two_ranks, without_speed
 
+pytestmark = pytest.mark.slow
+
 
 def bare(lab, folder, *settings):
     """With the default model and tokenizer, as a user leaves them."""

@@ -22,6 +22,8 @@ from babylm.training.checkpoint import SafeCheckpointIO
 from tests.evaluation.support import flat_scores, load, write_pairs
 from tests.models.helpers import exported, small_model, token_ids, with_hidden
 
+pytestmark = pytest.mark.slow
+
 LONG = "The children are walking at home, aren't they? The children are painting at home"
 BIGRAM = """from torch import nn
 {top}

@@ -27,6 +27,8 @@ from babylm.tokenization.vocabulary import Vocabulary
 from tests import commands
 from tests.lab import column, read_metrics, read_summary, without_speed
 
+pytestmark = pytest.mark.slow
+
 VOCABULARY = Vocabulary(50, 1, 2, 3, 4, (0, 1, 2, 3, 4))
 
 
@@ -230,7 +232,6 @@ def network(lab, folder, name, *settings):
     return commands.run("babylm.train", "--config-dir", folder / "conf", *general, "model=mine", *settings, cwd=folder)
 
 
-@pytest.mark.slow
 def test_a_network_gets_the_counts_and_its_export_carries_them(lab, tmp_path):
     network(lab, tmp_path, "Counted").succeeded()
     model = AutoModelForCausalLM.from_pretrained(tmp_path / "run/model", trust_remote_code=True)
@@ -239,7 +240,6 @@ def test_a_network_gets_the_counts_and_its_export_carries_them(lab, tmp_path):
 
 
 @pytest.mark.parametrize("is_absolute, in_rust", [(False, False), (False, True), (True, False)])
-@pytest.mark.slow
 def test_a_network_that_reads_a_file_outside_its_export_is_refused_before_training(lab, tmp_path, is_absolute, in_rust):
     (file := tmp_path / "mine.json").write_bytes((lab.data().prepared.tokenizer_folder / "tokenizer.json").read_bytes())
     settings = [f"+model.path={file if is_absolute else file.name}", f"+model.in_rust={in_rust}"]
@@ -247,7 +247,6 @@ def test_a_network_that_reads_a_file_outside_its_export_is_refused_before_traini
     assert not (tmp_path / "run/metrics.jsonl").exists()
 
 
-@pytest.mark.slow
 def test_loops_change_at_test_time_and_the_report_draws_their_curve(lab, tmp_path):
     settings = ["objective=clm", "model=rotary_tiny", "model.loops=2", "optimizer.lr=0.05", f"eval_data={lab.pairs}"]
     lab.whole(run := tmp_path / "run", *settings)
@@ -275,7 +274,6 @@ def test_loops_change_at_test_time_and_the_report_draws_their_curve(lab, tmp_pat
             evaluate(load_config("evaluate", [*scoring, setting, f"output_dir={tmp_path / 'refused'}"]))
 
 
-@pytest.mark.slow
 def test_the_classes_in_the_guides_work_as_they_are_shown(lab, tmp_path, monkeypatch):
     pages = "".join((Path(__file__).parents[2] / "docs" / name).read_text() for name in ("extending.md", "rearing.md"))
     blocks = [own for own in re.findall(r"```python\n(.*?)```", pages, re.S) if not own.startswith("# examples")]

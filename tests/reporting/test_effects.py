@@ -14,6 +14,8 @@ from babylm.reporting.comparison import compare
 from tests.reporting import simulated as made
 from tests.reporting.simulated import simulated
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"choices.filter": ["none", "pattern"], "choices.transform": ["even_odd", "marker"]}
 
 
@@ -52,7 +54,6 @@ def test_effects_and_their_intervals_are_those_of_statsmodels(tmp_path):
     assert cells(tmp_path)[0] == ["filter", "transform", "Seeds", "Demo"]
 
 
-@pytest.mark.slow
 def test_at_most_six_percent_of_sweeps_without_an_effect_claim_one():
     rng = np.random.default_rng(0)
     reports = (compare(crossed(rng, metrics=("eval/demo", "valid/loss"))) for _ in range(1000))

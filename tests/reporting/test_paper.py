@@ -25,6 +25,8 @@ from tests.reporting import simulated as made
 from tests.reporting.pages import Page
 from tests.reporting.simulated import AMLM, seeds, simulated
 
+pytestmark = pytest.mark.slow
+
 BEFORE, AFTER = [60, 62, 61], [63, 62.5, 64]
 
 

@@ -13,6 +13,8 @@ from scipy.signal import resample_poly
 from tests.commands import Running, call, run
 from tests.speech.toy import GERMAN, TINY, WORDS, write_lines, write_manifest
 
+pytestmark = pytest.mark.slow
+
 TRAIN, TRANSCRIBE = "babylm.speech.train", "babylm.speech.transcribe"
 
 
@@ -163,13 +165,11 @@ def test_bad_data_is_named_before_a_run_starts(toy, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [[TRAIN], [TRANSCRIBE, "model_path=a", "input=b", "output_dir=c"]])
-@pytest.mark.slow
 def test_without_the_extra_the_commands_say_what_to_install(tmp_path, arguments):
     write_lines(tmp_path / "jiwer.py", ["raise ModuleNotFoundError('jiwer')"])
     run(*arguments, cwd=tmp_path).refused("jiwer", "pip install jiwer")
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, transcribe):
     keys = joint(toy, "trainer.max_steps=60", "checkpoint.every_steps=7", "trainer.log_every_n_steps=1")
     keys += ["data.batch_size=8", "data.sampling_alpha=0.5", "data.text_sample_ratio=0.5"]
@@ -190,7 +190,6 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(toy, tmp_path, t
     assert metrics(tmp_path / "killed", "train/loss") == metrics(tmp_path / "whole", "train/loss")
 
 
-@pytest.mark.slow
 def test_two_processes_train_on_both_kinds_of_batch_as_one_process_does(toy, tmp_path):
     # Some speech batches have one row, so that a rank is left without any.
     keys = joint(toy, "data.max_tokens=100", "data.max_tokens_text=20", "data.batches_per_update=2")

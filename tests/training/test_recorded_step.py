@@ -13,6 +13,8 @@ from babylm.objectives.clm import Clm
 from babylm.training import pretraining
 from tests.lab import column, options, read_last, read_metrics, without_speed
 
+pytestmark = pytest.mark.slow
+
 QUIET = ("validation.at_start=false", "validation.max_tokens=32", "trainer.compile=true")
 ADAPTIVE = ("masking=amlm_soft", "masking.amlm_update_interval=3", "z_loss=1e-3")
 
@@ -227,7 +229,6 @@ def test_a_compiled_run_follows_the_eager_one_and_resumes_exactly(lab, tmp_path,
     assert compiled == pytest.approx(eager, abs=0.02)
 
 
-@pytest.mark.slow
 def test_compiled_micro_batches_on_two_devices_give_the_losses_of_one_eager_pass(lab, tmp_path):
     settings = ["experiment=speedrun", "data.seq_len_schedule=[]", "model.rank=8", *QUIET, *ADAPTIVE]
     lab.fit(tmp_path / "one", *settings, "trainer.compile=false")

@@ -16,6 +16,8 @@ from babylm.process import process_restored
 from babylm.training.wandb_tracker import WandbTracker
 from tests.lab import column, read_metrics, read_summary
 
+pytestmark = pytest.mark.slow
+
 BLOCK, HEADER = 32_768, 7
 
 
